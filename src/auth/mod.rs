@@ -1,0 +1,194 @@
+//! Who is calling, and what they may do.
+
+mod caller;
+mod oidc;
+mod secrets;
+mod throttle;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+pub use caller::{Caller, Role, TablePattern};
+pub use oidc::check_url;
+use parking_lot::Mutex;
+pub use secrets::{hash_password, hash_token, is_password_hash, is_token_hash, new_token};
+use tokio::sync::Semaphore;
+
+use crate::config::{Settings, User};
+use crate::error::{Error, Result, bail, err};
+
+/// Each check of a password takes some 20 MiB and a core.
+const PASSWORD_CHECKS_AT_ONCE: usize = 2;
+
+/// Tells whose a bearer token is.
+#[async_trait]
+pub trait Tokens: Send + Sync {
+    async fn caller_of(&self, token: &str) -> Result<Arc<Caller>>;
+}
+
+/// One token, with every right.
+pub struct SingleToken(pub String);
+
+#[async_trait]
+impl Tokens for SingleToken {
+    async fn caller_of(&self, token: &str) -> Result<Arc<Caller>> {
+        if hash_token(token) != hash_token(&self.0) {
+            bail!(Unauthenticated, "the token is not this catalog's");
+        }
+        Ok(Arc::new(Caller::unrestricted("lakemend")))
+    }
+}
+
+/// What follows `scheme` in an `authorization` header.
+pub fn credentials<'a>(header: &'a str, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = header.trim().split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
+}
+
+pub struct Identity {
+    pub caller: Arc<Caller>,
+    /// Stands for one login. A long-lived token gives none, because many clients may share it.
+    pub login: Option<String>,
+}
+
+pub struct Authenticator {
+    users: Vec<(User, Arc<Caller>)>,
+    oidc: Option<oidc::Oidc>,
+    anonymous: Arc<Caller>,
+    /// By the hash of their token.
+    logins: Mutex<HashMap<String, (Instant, Arc<Caller>)>>,
+    login_lifetime: Duration,
+    most_logins: usize,
+    throttle: throttle::Throttle,
+    password_checks: Semaphore,
+}
+
+impl Authenticator {
+    pub fn new(settings: &Settings, http: reqwest::Client) -> Self {
+        let known = |user: &User| {
+            let (name, tables) = (user.name.clone(), user.tables.clone());
+            let caller =
+                Caller { id: format!("user:{name}"), name, role: user.role, tables, max_drops: user.max_drops };
+            (user.clone(), Arc::new(caller))
+        };
+        Self {
+            users: settings.users.iter().map(known).collect(),
+            oidc: settings.oidc.clone().map(|oidc| oidc::Oidc::new(oidc, http)),
+            anonymous: Arc::new(Caller::unrestricted("anonymous")),
+            logins: Mutex::default(),
+            login_lifetime: settings.limits.login_lifetime,
+            most_logins: settings.limits.sessions,
+            throttle: throttle::Throttle::default(),
+            password_checks: Semaphore::new(PASSWORD_CHECKS_AT_ONCE),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.users.is_empty() && self.oidc.is_none()
+    }
+
+    /// A configured user, or with no name the anonymous one of an open server.
+    pub fn user(&self, name: Option<&str>) -> Option<Arc<Caller>> {
+        let named = self.users.iter().find(|(user, _)| Some(user.name.as_str()) == name).map(|(_, caller)| caller);
+        named.or(self.is_open().then_some(&self.anonymous)).cloned()
+    }
+
+    /// Checks the `authorization` header of any call but a handshake.
+    pub async fn identify(&self, header: Option<&str>) -> Result<Identity> {
+        let token = header.and_then(|header| credentials(header, "bearer"));
+        if let Some(hash) = token.map(hash_token)
+            && let Some((since, caller)) = self.logins.lock().get(&hash)
+            && since.elapsed() < self.login_lifetime
+        {
+            return Ok(Identity { caller: Arc::clone(caller), login: Some(hash) });
+        }
+        let caller = match token {
+            _ if self.is_open() => Arc::clone(&self.anonymous),
+            Some(token) => self.caller_of(token).await?,
+            None => {
+                bail!(Unauthenticated, "this server needs a login. Give a user name and a password, or a bearer token.")
+            }
+        };
+        Ok(Identity { caller, login: None })
+    }
+
+    /// Checks the `authorization` header of a handshake, and gives the token for later calls.
+    pub async fn log_in(&self, header: Option<&str>, address: Option<IpAddr>) -> Result<Option<String>> {
+        let Some(encoded) = header.and_then(|header| credentials(header, "basic")) else {
+            self.identify(header).await?;
+            return Ok(header.and_then(|header| credentials(header, "bearer")).map(str::to_owned));
+        };
+        let caller = if self.is_open() {
+            Arc::clone(&self.anonymous)
+        } else {
+            // Go's client leaves the padding out.
+            let decoded = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
+            let decoded = String::from_utf8_lossy(&decoded);
+            let (name, password) = decoded.split_once(':').unwrap_or((&decoded, ""));
+            self.check_password(name, password, address).await?
+        };
+        let (token, mut logins) = (new_token(), self.logins.lock());
+        if logins.len() >= self.most_logins {
+            logins.retain(|_, (since, _)| since.elapsed() < self.login_lifetime);
+        }
+        // Clients seldom log out, so a user who logs in again and again gives up their oldest login.
+        if logins.len() >= self.most_logins {
+            let own = logins.iter().filter(|(_, (_, owner))| owner.id == caller.id);
+            let Some(oldest) = own.min_by_key(|(_, (since, _))| *since).map(|(hash, _)| hash.clone()) else {
+                bail!(
+                    Exhausted,
+                    "the server has {} logins, its limit (limits.sessions). Try again later.",
+                    self.most_logins
+                );
+            };
+            logins.remove(&oldest);
+        }
+        logins.insert(hash_token(&token), (Instant::now(), caller));
+        Ok(Some(token))
+    }
+
+    async fn check_password(&self, name: &str, password: &str, address: Option<IpAddr>) -> Result<Arc<Caller>> {
+        self.throttle.check(address, name)?;
+        let _turn = self.password_checks.acquire().await;
+        // Guesses that were sent together have waited here.
+        self.throttle.check(address, name)?;
+        let user = self.users.iter().find(|(user, _)| user.name == name);
+        // Some tools have a field for a password and none for a token.
+        if let Some((_, caller)) = user.filter(|(user, _)| user.has_token(password)) {
+            return Ok(Arc::clone(caller));
+        }
+        // An unknown name costs as much time as a known one.
+        let own = user.and_then(|(user, _)| user.password_hash.clone());
+        let (hash, password) = (
+            own.clone().or_else(|| self.users.iter().find_map(|(user, _)| user.password_hash.clone())),
+            password.to_owned(),
+        );
+        let fits =
+            tokio::task::spawn_blocking(move || hash.is_some_and(|hash| secrets::verify_password(&password, &hash)));
+        let fits = fits.await.map_err(Error::from)? && own.is_some();
+        user.filter(|_| fits).map(|(_, caller)| Arc::clone(caller)).ok_or_else(|| {
+            self.throttle.count_failure(address, name);
+            err!(Unauthenticated, "the user name or the password is wrong")
+        })
+    }
+}
+
+#[async_trait]
+impl Tokens for Authenticator {
+    async fn caller_of(&self, token: &str) -> Result<Arc<Caller>> {
+        if let Some((_, caller)) = self.users.iter().find(|(user, _)| user.has_token(token)) {
+            return Ok(Arc::clone(caller));
+        }
+        match &self.oidc {
+            Some(oidc) if token.contains('.') => oidc.caller_of(token).await,
+            _ => {
+                bail!(Unauthenticated, "the token is unknown or has expired. Connect again, or use a long-lived token.")
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Slows the guessing of passwords.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::error::{Result, bail};
+
+const WINDOW: Duration = Duration::from_secs(60);
+const FAILURES_FOR_A_NAME: u32 = 10;
+const FAILURES_FOR_AN_ADDRESS: u32 = 100;
+const MOST_TRACKED: usize = 100_000;
+
+/// An address, and the hash of a name tried from it. Others' failures never lock a user out.
+type Key = (Option<IpAddr>, Option<String>);
+
+#[derive(Default)]
+pub struct Throttle(Mutex<HashMap<Key, (Instant, u32)>>);
+
+fn keys(address: Option<IpAddr>, name: &str) -> [(Key, u32); 2] {
+    [((address, Some(super::hash_token(name))), FAILURES_FOR_A_NAME), ((address, None), FAILURES_FOR_AN_ADDRESS)]
+}
+
+impl Throttle {
+    pub fn check(&self, address: Option<IpAddr>, name: &str) -> Result<()> {
+        let failures = self.0.lock();
+        for (key, limit) in keys(address, name) {
+            if failures.get(&key).is_some_and(|(since, count)| since.elapsed() < WINDOW && *count >= limit) {
+                bail!(
+                    Exhausted,
+                    "too many failed logins: the limit is {limit} a minute. Wait a minute, and try again."
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn count_failure(&self, address: Option<IpAddr>, name: &str) {
+        let mut failures = self.0.lock();
+        if failures.len() >= MOST_TRACKED {
+            failures.retain(|_, (since, count)| since.elapsed() < WINDOW && *count > 1);
+        }
+        for (key, _) in keys(address, name) {
+            let (since, count) = failures.entry(key).or_insert((Instant::now(), 0));
+            if since.elapsed() >= WINDOW {
+                (*since, *count) = (Instant::now(), 0);
+            }
+            *count += 1;
+        }
+    }
+}

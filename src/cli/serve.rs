@@ -1,0 +1,98 @@
+//! `lakemend serve`.
+
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::{Failure, say};
+use crate::config::{Flags, LogFormat, Settings};
+use crate::error::{Error, Result};
+use crate::server::{Checked, Server};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    /// Validate the configuration, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn run(arguments: Arguments) -> Result<(), Failure> {
+    let settings = Settings::load(arguments.flags).map_err(Failure::usage)?;
+    start_logging(settings.log_format, "info");
+    let checked = Checked::new(settings).map_err(Failure::usage)?;
+    if arguments.check {
+        say("the configuration is valid");
+        return Ok(());
+    }
+    let signals = Signals::listen()?;
+    let server = checked.start().await?;
+    say(&format!("listening on {}", server.url));
+    server.others.iter().for_each(|(what, url)| say(&format!("{what} on {url}")));
+    signals.shut_down(server).await;
+    Ok(())
+}
+
+pub fn start_logging(format: LogFormat, own_level: &str) {
+    let asked = ["LAKEMEND_LOG", "RUST_LOG"].iter().find_map(|name| std::env::var(name).ok());
+    let asked = asked.unwrap_or_else(|| format!("warn,lakemend={own_level}"));
+    // Below these levels, libraries print signed requests and their headers.
+    let quiet = ["reqsign", "opendal", "reqwest", "hyper", "h2", "rustls", "sqlparser", "tonic", "tower", "datafusion"]
+        .map(|name| format!("{name}=error"));
+    let logger = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_env_filter(EnvFilter::new(format!("{asked},{}", quiet.join(","))));
+    match format {
+        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+    std::panic::set_hook(Box::new(|panic| tracing::error!(panic = ?panic.to_string(), "a bug was hit")));
+}
+
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let listen = |kind| signal(kind).map_err(|error| Error::io("cannot listen for signals", &error));
+        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+
+    /// At the first signal, in order. At a second, at once.
+    pub async fn shut_down(mut self, server: Server) {
+        self.next().await;
+        tracing::info!("shutting down");
+        tokio::select! {
+            () = server.shut_down() => {}
+            () = self.next() => {}
+        }
+    }
+}
+
+/// The `paimon` crate's client would send its calls to the embedded catalog, token and all, through a proxy that
+/// the environment names. Only `NO_PROXY` prevents that, and a running process cannot safely change its own
+/// environment, so it starts again with the variable extended.
+pub fn keep_loopback_from_proxies() -> Result<()> {
+    let variable =
+        |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_ascii_lowercase())).unwrap_or_default();
+    let exempt = variable("NO_PROXY");
+    let has_proxy = ["HTTP_PROXY", "ALL_PROXY"].iter().any(|name| !variable(name).is_empty());
+    if !has_proxy || exempt.split(',').any(|host| host.trim() == "127.0.0.1") {
+        return Ok(());
+    }
+    let failed = |error: std::io::Error| {
+        Error::io("cannot keep loopback from the proxy", &error).then("Add 127.0.0.1 to NO_PROXY.")
+    };
+    let mut again = std::process::Command::new(std::env::current_exe().map_err(failed)?);
+    Err(failed(again.args(std::env::args_os().skip(1)).env("NO_PROXY", format!("127.0.0.1,localhost,{exempt}")).exec()))
+}

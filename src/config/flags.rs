@@ -1,0 +1,74 @@
+//! The flags of `serve`, and their variables.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Each is optional, so that one that is not given leaves room for the file.
+#[derive(Default, Args)]
+pub struct Flags {
+    /// Where to serve Flight SQL; port 0 picks a free port [default: 127.0.0.1:50051]
+    #[arg(long, env = "LAKEMEND_LISTEN", value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Holds the embedded catalog, the history and the default warehouse [default: ./lakemend-data]
+    #[arg(long, env = "LAKEMEND_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// A TOML file. A flag beats a variable, and a variable beats the file
+    #[arg(long, env = "LAKEMEND_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// An option of the default catalog, under Paimon's name; repeatable [env: `LAKEMEND_OPTIONS`, comma-separated]
+    #[arg(short = 'o', long = "option", value_name = "KEY=VALUE")]
+    pub options: Vec<String>,
+    /// The default catalog's name [default: paimon]
+    #[arg(long, env = "LAKEMEND_CATALOG_NAME", value_name = "NAME")]
+    pub catalog_name: Option<String>,
+    /// A place that statements may name as a location; repeatable [default: the warehouse] [env: `LAKEMEND_ALLOW_ROOT`, comma-separated]
+    #[arg(long, value_name = "URL")]
+    pub allow_root: Vec<String>,
+    /// The server's certificate chain, as PEM
+    #[arg(long, env = "LAKEMEND_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The server's private key, as PEM
+    #[arg(long, env = "LAKEMEND_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// Demand a client certificate from this CA
+    #[arg(long, env = "LAKEMEND_TLS_CLIENT_CA", value_name = "FILE")]
+    pub tls_client_ca: Option<PathBuf>,
+    /// Off loopback, serve without TLS
+    #[arg(long, env = "LAKEMEND_ALLOW_PLAINTEXT", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub allow_plaintext: Option<bool>,
+    /// Off loopback, serve without users
+    #[arg(long, env = "LAKEMEND_ALLOW_ANONYMOUS", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub allow_anonymous: Option<bool>,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "LAKEMEND_HTTP_LISTEN", value_name = "ADDR")]
+    pub http_listen: Option<String>,
+    /// Where to serve the embedded catalog's REST API to other engines
+    #[arg(long, env = "LAKEMEND_CATALOG_LISTEN", value_name = "ADDR")]
+    pub catalog_listen: Option<String>,
+    /// Run none of the file's schedules, as on all replicas but one
+    #[arg(long, env = "LAKEMEND_NO_SCHEDULES", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub no_schedules: Option<bool>,
+    /// How long runs may go on after SIGTERM [default: 30s]
+    #[arg(long, env = "LAKEMEND_SHUTDOWN_TIMEOUT", value_name = "TIME", value_parser = super::parse_duration)]
+    pub shutdown_timeout: Option<Duration>,
+    /// The form of the log on standard error; `LAKEMEND_LOG` sets its level [default: text]
+    #[arg(long, env = "LAKEMEND_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<LogFormat>,
+}
+
+/// The items of a variable, between commas or line ends.
+pub fn listed_in(variable: &str) -> Vec<String> {
+    let text = std::env::var(variable).unwrap_or_default();
+    text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}

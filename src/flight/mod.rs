@@ -1,0 +1,71 @@
+//! The Flight SQL protocol.
+//!
+//! `FlightService` is implemented directly, because arrow-flight's `FlightSqlService` cannot serve GetSchema or
+//! PollFlightInfo. A statement with effects runs in GetFlightInfo, not in DoGet: drivers often never fetch.
+
+mod actions;
+mod columns;
+mod command;
+mod handles;
+mod metadata;
+mod poll;
+mod prepared;
+mod service;
+mod sessions;
+mod spool;
+mod sql_info;
+mod statements;
+mod status;
+mod type_info;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use handles::Handles;
+pub use service::Service;
+
+use crate::auth::Authenticator;
+use crate::sql::Engine;
+
+#[allow(clippy::all, clippy::pedantic, reason = "generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/lakemend.rs"));
+}
+
+/// For gRPC reflection.
+pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/flight_descriptor.bin"));
+
+/// What all Flight calls share.
+pub struct Gateway {
+    engine: Arc<Engine>,
+    authenticator: Arc<Authenticator>,
+    sessions: sessions::Sessions,
+    results: Handles<statements::Fetchable>,
+    prepared: Handles<Arc<prepared::Prepared>>,
+    polled: Handles<Arc<poll::Polled>>,
+    spool: Arc<spool::Spool>,
+}
+
+impl Gateway {
+    pub fn new(engine: Arc<Engine>, authenticator: Arc<Authenticator>, spool_directory: &Path) -> Self {
+        let limits = &engine.limits;
+        let instance = crate::text::unguessable();
+        Self {
+            authenticator,
+            sessions: sessions::Sessions::new(limits),
+            results: Handles::new("result", &instance, limits.handles, limits.result_lifetime),
+            prepared: Handles::new("prepared statement", &instance, limits.handles, limits.session_idle_time),
+            polled: Handles::new("polled statement", &instance, limits.handles, limits.result_lifetime),
+            spool: Arc::new(spool::Spool::new(spool_directory, limits)),
+            engine,
+        }
+    }
+
+    /// Frees what has expired.
+    pub fn sweep(&self) {
+        self.sessions.sweep();
+        self.results.sweep();
+        self.prepared.sweep();
+        self.polled.sweep();
+    }
+}

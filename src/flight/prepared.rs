@@ -1,0 +1,99 @@
+//! Prepared statements, and the values bound to them.
+
+use std::sync::Arc;
+
+use arrow_flight::FlightData;
+use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::error::FlightError;
+use datafusion::common::ScalarValue;
+use futures::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tonic::Status;
+
+use super::sessions::Client;
+use super::{Gateway, columns, proto};
+use crate::error::{Error, Result, bail};
+use crate::sql::{Binding, Context, Parsed, Session, Shape};
+
+/// A bound value takes some 64 bytes, whatever its size on the wire.
+const MOST_BOUND_VALUES: usize = 1_000_000;
+
+pub struct Prepared {
+    /// Parsed anew for each execution: a tree is many times the size of its text.
+    pub text: String,
+    pub bindings: Mutex<Arc<Vec<Binding>>>,
+}
+
+impl Gateway {
+    /// Parses on a thread that may block: a large statement takes a while.
+    pub(super) async fn parse(&self, text: String) -> Result<Arc<Parsed>> {
+        let limits = self.engine.limits.clone();
+        tokio::task::spawn_blocking(move || crate::sql::parse(&text, &limits).map(Arc::new)).await?
+    }
+
+    pub(super) async fn shape(&self, client: &Client, parsed: Arc<Parsed>) -> Result<Shape> {
+        let (engine, session): (_, Session) = (Arc::clone(&self.engine), client.session.clone());
+        // A cancel must get through when the server is full.
+        if matches!(parsed.statement, crate::sql::Statement::Cancel { .. }) {
+            return engine
+                .shape(
+                    &parsed,
+                    &Context::new(Arc::clone(&client.caller), session, &parsed, crate::progress::Stop::default()),
+                )
+                .await;
+        }
+        let admission = engine.runner.admit()?;
+        let context = Context::new(Arc::clone(&client.caller), session, &parsed, admission.stop.clone());
+        let _client_left = admission.stop.on_drop();
+        self.engine.runner.spawn(admission, false, async move { engine.shape(&parsed, &context).await }).await?
+    }
+
+    pub(super) async fn prepare(&self, client: &Client, text: String) -> Result<proto::PreparedStatement> {
+        let Shape { columns, parameters, is_update } = self.shape(client, self.parse(text.clone()).await?).await?;
+        // JDBC takes a statement with no columns for an update, and only then asks for its count.
+        let columns = if is_update {
+            Arc::new(datafusion::arrow::datatypes::Schema::empty())
+        } else {
+            columns::of_result(&columns)
+        };
+        Ok(proto::PreparedStatement {
+            dataset_schema: columns::encoded(&columns)?.into(),
+            parameter_schema: columns::encoded(&parameters)?.into(),
+            is_update: Some(is_update),
+            handle: self
+                .prepared
+                .insert(&client.caller, Arc::new(Prepared { text, bindings: Mutex::default() }))?
+                .into(),
+        })
+    }
+
+    /// The rows of a DoPut, which may have no schema at all.
+    pub(super) async fn read_bindings(
+        &self,
+        data: impl Stream<Item = Result<FlightData, Status>> + Send + 'static,
+    ) -> Result<Vec<Binding>> {
+        let data = data.try_filter(|data| std::future::ready(!data.data_header.is_empty())).map_err(FlightError::from);
+        let mut batches = FlightRecordBatchStream::new_from_flight_data(data.boxed());
+        let (mut bindings, mut values, mut bytes) = (Vec::new(), 0_usize, 0);
+        while let Some(batch) = batches.try_next().await? {
+            values = values.saturating_add(batch.num_rows().saturating_mul(batch.num_columns().max(1)));
+            bytes += batch
+                .columns()
+                .iter()
+                .map(|column| column.to_data().get_slice_memory_size().unwrap_or_default())
+                .sum::<usize>();
+            if values > MOST_BOUND_VALUES || bytes > self.engine.limits.message_bytes {
+                bail!(
+                    Exhausted,
+                    "the bound values pass {MOST_BOUND_VALUES} in number, or limits.message_bytes in size. Send fewer rows at a time."
+                );
+            }
+            for row in (0..batch.num_rows()).filter(|_| batch.num_columns() > 0) {
+                let binding =
+                    batch.columns().iter().map(|column| ScalarValue::try_from_array(column, row).map_err(Error::from));
+                bindings.push(binding.collect::<Result<_>>()?);
+            }
+        }
+        Ok(bindings)
+    }
+}

@@ -1,0 +1,176 @@
+//! Keeps each client's `USE` and `SET`, by its login token or by a cookie.
+//!
+//! Most clients never change their session, so they are given no state. Their cookie only shows that they keep
+//! cookies; a change replaces it with one that names a stored session.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tonic::metadata::MetadataMap;
+
+use super::Gateway;
+use crate::auth::{Caller, Identity};
+use crate::config::Limits;
+use crate::error::{Result, bail};
+use crate::sql::Session;
+
+const COOKIE: &str = "arrow_flight_session_id";
+const NO_STATE: &str = "none";
+
+struct Stored {
+    owner: String,
+    used_at: Instant,
+    /// `None` once a login's session has expired, so that its client is told.
+    session: Option<Session>,
+}
+
+pub struct Sessions {
+    stored: Mutex<HashMap<String, Stored>>,
+    capacity: usize,
+    idle_time: Duration,
+    login_lifetime: Duration,
+}
+
+/// The caller of one call, and its session.
+pub struct Client {
+    pub caller: Arc<Caller>,
+    /// With the call's `catalog`, `schema` and `database` headers applied.
+    pub session: Session,
+    key: Key,
+    is_adbc: bool,
+    /// The cookie to send with the answer.
+    cookie: Mutex<Option<String>>,
+}
+
+enum Key {
+    /// It has sent no cookie and no login token.
+    None,
+    UnusedCookie,
+    Cookie(String),
+    Login(String),
+}
+
+impl Client {
+    pub fn set_cookie(&self) -> Option<String> {
+        self.cookie.lock().as_ref().map(|value| format!("{COOKIE}={value}; Path=/; HttpOnly"))
+    }
+
+    /// JDBC sets its catalog in its very first call, before it could show that it keeps cookies. ADBC never does.
+    pub fn require_session(&self, may_be_first_call: bool) -> Result<()> {
+        if matches!(self.key, Key::None) && (!may_be_first_call || self.is_adbc) {
+            bail!(
+                Refused,
+                "this client keeps no session, so the change would be forgotten. Turn on cookies (in ADBC, \
+                 adbc.flight.sql.rpc.with_cookie_middleware=true), log in with a user name, or send a database header."
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Sessions {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            stored: Mutex::default(),
+            capacity: limits.sessions,
+            idle_time: limits.session_idle_time,
+            login_lifetime: limits.login_lifetime,
+        }
+    }
+
+    fn find(&self, key: &Key, caller: &Caller) -> Result<Option<Session>> {
+        let (Key::Cookie(id) | Key::Login(id)) = key else { return Ok(None) };
+        match self.stored.lock().get_mut(id) {
+            Some(Stored { owner, used_at, session: Some(session) })
+                if *owner == caller.id && used_at.elapsed() < self.idle_time =>
+            {
+                *used_at = Instant::now();
+                Ok(Some(session.clone()))
+            }
+            None if matches!(key, Key::Login(_)) => Ok(None),
+            // A fresh session would put the client in another database without its knowing.
+            _ => bail!(Unauthenticated, "the session has expired, or belongs to another server. Connect again."),
+        }
+    }
+
+    pub fn save(&self, client: &Client, session: Session) -> Result<()> {
+        let id = match &client.key {
+            Key::Cookie(id) | Key::Login(id) => id.clone(),
+            Key::None | Key::UnusedCookie => crate::text::unguessable(),
+        };
+        if self.stored.lock().len() >= self.capacity {
+            self.sweep();
+        }
+        let mut stored = self.stored.lock();
+        if stored.len() >= self.capacity && !stored.contains_key(&id) {
+            bail!(
+                Exhausted,
+                "the server holds its limit of sessions (limits.sessions = {}). Close some, or send a database header.",
+                self.capacity
+            );
+        }
+        if matches!(client.key, Key::None | Key::UnusedCookie) {
+            *client.cookie.lock() = Some(id.clone());
+        }
+        stored.insert(id, Stored { owner: client.caller.id.clone(), used_at: Instant::now(), session: Some(session) });
+        Ok(())
+    }
+
+    pub fn close(&self, client: &Client) {
+        if let Key::Cookie(id) | Key::Login(id) = &client.key {
+            self.stored.lock().remove(id);
+            *client.cookie.lock() = Some(NO_STATE.to_owned());
+        }
+    }
+
+    pub fn sweep(&self) {
+        self.stored.lock().retain(|id, stored| {
+            let idle = stored.used_at.elapsed();
+            stored.session.take_if(|_| idle >= self.idle_time);
+            stored.session.is_some() || (crate::auth::is_token_hash(id) && idle < self.login_lifetime)
+        });
+    }
+}
+
+impl Gateway {
+    /// Every call but a handshake starts here.
+    pub(super) async fn client(&self, headers: &MetadataMap) -> Result<Client> {
+        let header = |name: &str| {
+            headers
+                .get(name)
+                .and_then(|value| std::str::from_utf8(value.as_encoded_bytes()).ok())
+                .filter(|value| !value.is_empty())
+        };
+        let Identity { caller, login } = self.authenticator.identify(header("authorization")).await?;
+        let cookies =
+            headers.get_all("cookie").iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(';'));
+        let cookie = cookies
+            .filter_map(|pair| pair.trim().split_once('='))
+            .find(|(name, _)| *name == COOKIE)
+            .map(|(_, value)| value.trim_matches('"'));
+        let key = match (login, cookie) {
+            (Some(login), _) => Key::Login(login),
+            (None, Some(NO_STATE)) => Key::UnusedCookie,
+            (None, Some(id)) => Key::Cookie(id.to_owned()),
+            (None, None) => Key::None,
+        };
+        // Headers give the defaults, which a stored USE then overrides.
+        let mut session = self.sessions.find(&key, &caller)?.unwrap_or_else(|| self.engine.new_session());
+        if session.database.is_none() {
+            if let Some(catalog) = header("catalog").filter(|_| session.catalog == self.engine.lake().default_catalog) {
+                catalog.clone_into(&mut session.catalog);
+            }
+            session.database = header("schema").or_else(|| header("database")).map(str::to_owned);
+        }
+        let cookie = Mutex::new(matches!(key, Key::None).then(|| NO_STATE.to_owned()));
+        Ok(Client {
+            caller,
+            session,
+            key,
+            cookie,
+            is_adbc: header("user-agent").is_some_and(|agent| agent.contains("ADBC")),
+        })
+    }
+}

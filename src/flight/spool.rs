@@ -1,0 +1,137 @@
+//! Holds the rows of a finished statement until they are fetched: in memory, and past a cap in a file.
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use futures::{StreamExt, TryStreamExt, stream};
+use tempfile::{NamedTempFile, TempPath};
+use tokio::task::spawn_blocking;
+
+use crate::config::Limits;
+use crate::error::{Error, Result, err};
+use crate::table::Batches;
+
+struct Budget {
+    used: AtomicUsize,
+    limit: usize,
+}
+
+impl Budget {
+    fn take(&self, bytes: usize) -> bool {
+        let grown = |used: usize| used.checked_add(bytes).filter(|sum| *sum <= self.limit);
+        self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grown).is_ok()
+    }
+}
+
+pub struct Spool {
+    directory: PathBuf,
+    memory: Budget,
+    disk: Budget,
+}
+
+pub struct Stored {
+    pub schema: SchemaRef,
+    pub rows: usize,
+    /// The first rows. The rest are in the file.
+    batches: Vec<RecordBatch>,
+    file: Option<TempPath>,
+    memory_bytes: usize,
+    disk_bytes: usize,
+    spool: Arc<Spool>,
+}
+
+impl Drop for Stored {
+    fn drop(&mut self) {
+        self.spool.memory.used.fetch_sub(self.memory_bytes, Ordering::Relaxed);
+        self.spool.disk.used.fetch_sub(self.disk_bytes, Ordering::Relaxed);
+    }
+}
+
+fn disk_error(error: impl std::fmt::Display) -> Error {
+    err!(
+        Exhausted,
+        "the statement has run, but its rows cannot be spooled: {error}. A repair's rows are in system.repair.changes."
+    )
+}
+
+impl Spool {
+    pub fn new(directory: &Path, limits: &Limits) -> Self {
+        let budget = |limit| Budget { used: AtomicUsize::new(0), limit };
+        Self {
+            directory: directory.to_owned(),
+            memory: budget(limits.result_memory_bytes),
+            disk: budget(limits.spool_bytes),
+        }
+    }
+
+    /// `make_room` is called before a limit is taken as reached.
+    pub async fn store(
+        self: &Arc<Self>,
+        schema: SchemaRef,
+        mut batches: Batches,
+        make_room: impl Fn(),
+    ) -> Result<Stored> {
+        let mut stored = Stored {
+            schema,
+            rows: 0,
+            batches: Vec::new(),
+            file: None,
+            memory_bytes: 0,
+            disk_bytes: 0,
+            spool: Arc::clone(self),
+        };
+        let mut writer = None;
+        let take = |budget: &Budget, bytes: usize| {
+            budget.take(bytes) || {
+                make_room();
+                budget.take(bytes)
+            }
+        };
+        while let Some(batch) = batches.try_next().await? {
+            let bytes = batch.get_array_memory_size();
+            stored.rows += batch.num_rows();
+            if writer.is_none() && take(&self.memory, bytes) {
+                stored.memory_bytes += bytes;
+                stored.batches.push(batch);
+                continue;
+            }
+            if !take(&self.disk, bytes) {
+                return Err(disk_error(format!("they pass limits.spool_bytes = {}", self.disk.limit)));
+            }
+            stored.disk_bytes += bytes;
+            let mut open = if let Some(open) = writer.take() {
+                open
+            } else {
+                let (file, path) = NamedTempFile::new_in(&self.directory).map_err(disk_error)?.into_parts();
+                stored.file = Some(path);
+                StreamWriter::try_new(BufWriter::new(file), &stored.schema).map_err(disk_error)?
+            };
+            writer = Some(spawn_blocking(move || open.write(&batch).map(|()| open)).await?.map_err(disk_error)?);
+        }
+        if let Some(writer) = writer {
+            writer.into_inner().map_err(disk_error)?.flush().map_err(disk_error)?;
+        }
+        Ok(stored)
+    }
+}
+
+impl Stored {
+    pub fn read(&self) -> Result<Batches> {
+        let open = |path: &TempPath| {
+            let file = std::fs::File::open(path).map_err(|error| Error::io("cannot read the spooled rows", &error))?;
+            Ok::<_, Error>(StreamReader::try_new_buffered(file, None)?)
+        };
+        let spooled = stream::try_unfold(self.file.as_ref().map(open).transpose()?, |reader| async move {
+            let Some(mut reader) = reader else { return Ok::<_, Error>(None) };
+            let (batch, reader) = spawn_blocking(move || (reader.next(), reader)).await?;
+            Ok(batch.transpose()?.map(|batch| (batch, Some(reader))))
+        });
+        Ok(stream::iter(self.batches.clone()).map(Ok).chain(spooled).boxed())
+    }
+}

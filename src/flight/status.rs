@@ -1,0 +1,49 @@
+//! The one place where an error becomes a gRPC status.
+
+use tonic::{Code, Status};
+
+use crate::error::{Error, Kind};
+use crate::text::printable;
+
+/// A message travels percent-encoded in a trailer, and Java drops a reply whose trailers pass 8 KiB.
+const MOST_ENCODED_BYTES: usize = 7000;
+/// The end of a long message says how far a run came.
+const KEPT_AT_THE_END: usize = 1500;
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let code = match error.kind {
+            Kind::Invalid => Code::InvalidArgument,
+            Kind::NotFound => Code::NotFound,
+            Kind::AlreadyExists => Code::AlreadyExists,
+            Kind::Unsupported => Code::Unimplemented,
+            Kind::Refused => Code::FailedPrecondition,
+            Kind::Denied => Code::PermissionDenied,
+            Kind::Unauthenticated => Code::Unauthenticated,
+            Kind::Unavailable => Code::Unavailable,
+            Kind::Exhausted => Code::ResourceExhausted,
+            Kind::Cancelled => Code::Cancelled,
+            Kind::TimedOut => Code::DeadlineExceeded,
+            Kind::Internal => Code::Internal,
+        };
+        Self::new(code, shortened(&printable(&error.message.replace('\n', " "))))
+    }
+}
+
+fn shortened(message: &str) -> String {
+    fn fitting(characters: impl Iterator<Item = char>, room: usize) -> usize {
+        let sizes = characters.scan(0, |encoded, c| {
+            *encoded += if c.is_ascii_alphanumeric() { 1 } else { 3 * c.len_utf8() };
+            (*encoded <= room).then_some(c.len_utf8())
+        });
+        sizes.sum()
+    }
+    if fitting(message.chars(), MOST_ENCODED_BYTES) == message.len() {
+        return message.to_owned();
+    }
+    let (start, end) = (
+        fitting(message.chars(), MOST_ENCODED_BYTES - KEPT_AT_THE_END),
+        fitting(message.chars().rev(), KEPT_AT_THE_END),
+    );
+    format!("{} [...] {}", &message[..start], &message[message.len() - end..])
+}

@@ -1,0 +1,81 @@
+//! The partition messages of the Paimon REST protocol, for both its client and the embedded server.
+//!
+//! The `paimon` crate's own hold a map for each partition, and lack the replies that say what changed.
+//! `S` is a partition's values: a [`crate::partition::name::Spec`] to write, a [`Values`] to read.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Details, Statistics};
+
+pub type Values = HashMap<String, String>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Partition<S> {
+    pub spec: S,
+    pub record_count: Option<i64>,
+    pub file_size_in_bytes: Option<i64>,
+    pub file_count: Option<i64>,
+    pub last_file_creation_time: Option<i64>,
+    pub total_buckets: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<BTreeMap<String, String>>,
+}
+
+impl<S> Partition<S> {
+    pub fn new(spec: S, figures: Statistics, options: Option<BTreeMap<String, String>>) -> Self {
+        Self {
+            spec,
+            record_count: Some(figures.record_count),
+            file_size_in_bytes: Some(figures.file_size_in_bytes),
+            file_count: Some(figures.file_count),
+            last_file_creation_time: Some(figures.last_file_creation_time),
+            total_buckets: Some(-1),
+            options,
+        }
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            record_count: self.record_count.unwrap_or(-1),
+            file_size_in_bytes: self.file_size_in_bytes.unwrap_or(-1),
+            file_count: self.file_count.unwrap_or(-1),
+            last_file_creation_time: self.last_file_creation_time.unwrap_or(-1),
+        }
+    }
+
+    pub fn into_details(self) -> Details {
+        let statistics = Some(self.statistics()).filter(|figures| *figures != Statistics::default());
+        Details { options: self.options.unwrap_or_default(), statistics }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Partitions<S> {
+    pub partitions: Option<Vec<Partition<S>>>,
+    pub next_page_token: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Create<S> {
+    pub partition_specs: Vec<S>,
+    pub ignore_if_exists: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_statistics: Option<Vec<Partition<S>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replace_statistics: Option<bool>,
+    /// One for each partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_options: Option<Vec<BTreeMap<String, String>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Drop<S> {
+    pub partition_specs: Vec<S>,
+    pub ignore_if_not_exists: Option<bool>,
+}

@@ -1,0 +1,108 @@
+//! The Prometheus metrics of the process, and the request counts of one run.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+type Durations = Family<Labels<1>, Histogram, fn() -> Histogram>;
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+pub struct Metrics {
+    pub calls: Family<Labels<2>, Counter>,
+    pub call_seconds: Durations,
+    pub runs: Family<Labels<1>, Counter>,
+    pub run_seconds: Durations,
+    pub partitions: Family<Labels<1>, Counter>,
+    pub statements: Gauge,
+    last_success: Family<Labels<2>, Gauge>,
+    requests: [Counter; 2],
+    retries: [Counter; 2],
+    registry: Registry,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let durations = || Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.005, 4.0, 10)));
+        let mut all = Self {
+            calls: Family::default(),
+            call_seconds: durations(),
+            runs: Family::default(),
+            run_seconds: durations(),
+            partitions: Family::default(),
+            statements: Gauge::default(),
+            last_success: Family::default(),
+            requests: Default::default(),
+            retries: Default::default(),
+            registry: Registry::with_prefix("lakemend"),
+        };
+        let registry = &mut all.registry;
+        registry.register("calls", "Flight calls, by method and gRPC status", all.calls.clone());
+        registry.register("call_duration_seconds", "Time to answer a Flight call", all.call_seconds.clone());
+        registry.register("statements", "Statements that run or queue", all.statements.clone());
+        registry.register("repair_runs", "Runs on a table, by final status", all.runs.clone());
+        registry.register("repair_duration_seconds", "Time of a run on a table", all.run_seconds.clone());
+        registry.register("repair_partitions", "Partitions that runs reported, by action", all.partitions.clone());
+        let help = "When a table's last repair, other than a dry run, succeeded";
+        registry.register("repair_last_success_timestamp_seconds", help, all.last_success.clone());
+        for (service, name) in [(Service::Storage, "storage"), (Service::Catalog, "catalog")] {
+            let at = service as usize;
+            registry.register(format!("{name}_requests"), "Requests sent", all.requests[at].clone());
+            registry.register(format!("{name}_retries"), "Requests sent again", all.retries[at].clone());
+        }
+        all
+    }
+
+    pub fn set_last_success(&self, catalog: &str, table: &str, unix_millis: i64) {
+        // The encoder writes label values as they are.
+        let label = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        self.last_success
+            .get_or_create(&[("catalog", label(catalog)), ("table", label(table))])
+            .set(unix_millis / 1000);
+    }
+
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Service {
+    Storage,
+    Catalog,
+}
+
+/// The requests of one run or statement. They count towards the process's metrics too.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    requests: [AtomicUsize; 2],
+    retries: [AtomicUsize; 2],
+}
+
+impl Traffic {
+    pub fn count_request(&self, service: Service) {
+        self.requests[service as usize].fetch_add(1, Ordering::Relaxed);
+        METRICS.requests[service as usize].inc();
+    }
+
+    pub fn count_retry(&self, service: Service) {
+        self.retries[service as usize].fetch_add(1, Ordering::Relaxed);
+        METRICS.retries[service as usize].inc();
+    }
+
+    pub fn requests(&self, service: Service) -> usize {
+        self.requests[service as usize].load(Ordering::Relaxed)
+    }
+
+    pub fn retries(&self, service: Service) -> usize {
+        self.retries[service as usize].load(Ordering::Relaxed)
+    }
+}

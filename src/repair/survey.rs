@@ -1,0 +1,114 @@
+//! Judges the directories that a walk finds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::error::Result;
+use crate::partition::{Layout, Reason, Row, Scope, Verdict};
+use crate::progress::Progress;
+use crate::storage::is_data_file;
+use crate::storage::walk::{Guide, level_of};
+
+/// Paths are below the table's root, with no slash at their end.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// The names of the partitions in scope that have a directory.
+    pub found: Vec<String>,
+    pub skipped: BTreeMap<String, Reason>,
+    /// Directories that exist and were not looked into, though a registration could lead there.
+    pub unlisted: BTreeSet<String>,
+}
+
+pub struct Survey<'a> {
+    pub layout: &'a Layout,
+    pub scope: Option<&'a Scope>,
+    pub progress: &'a Progress,
+    pub findings: Findings,
+}
+
+impl Survey<'_> {
+    fn in_scope(&self, parent: &str, verdicts: &[Verdict]) -> Result<Vec<bool>> {
+        let Some(scope) = self.scope else { return Ok(vec![true; verdicts.len()]) };
+        let level = level_of(parent);
+        let above = self.layout.row(&self.layout.name_of_path(parent.trim_end_matches('/')));
+        let value = |verdict: &Verdict| match verdict {
+            Verdict::Usable(value) | Verdict::Unusable(_, Some(value)) => self.layout.typed(level, value),
+            Verdict::Unusable(_, None) | Verdict::Staging => None,
+        };
+        let rows: Vec<Row> =
+            verdicts.iter().map(|verdict| above.iter().cloned().chain([value(verdict)]).collect()).collect();
+        let usable: Vec<Row> = rows
+            .iter()
+            .zip(verdicts)
+            .filter(|(_, it)| matches!(it, Verdict::Usable(_)))
+            .map(|(row, _)| row.clone())
+            .collect();
+        let mut admitted = scope.admits(&usable)?.into_iter();
+        let decide = |(row, verdict): (&Row, &Verdict)| match verdict {
+            Verdict::Usable(_) => admitted.next().unwrap_or(true),
+            Verdict::Staging => true,
+            // If the predicate fails on what the writer meant, reporting the directory is the safe side.
+            Verdict::Unusable(_, Some(_)) if !scope.is_undecidable(row) => {
+                scope.admits(std::slice::from_ref(row)).map_or(true, |answers| answers.contains(&true))
+            }
+            // With no value to ask about, it is in scope only by lying under a value that is.
+            Verdict::Unusable(..) => level > 0,
+        };
+        Ok(rows.iter().zip(verdicts).map(decide).collect())
+    }
+}
+
+impl Guide for Survey<'_> {
+    fn depth(&self) -> usize {
+        self.layout.keys.len()
+    }
+
+    fn name_start(&self, level: usize) -> &str {
+        if self.layout.value_only { "" } else { &self.layout.keys[level].prefix }
+    }
+
+    fn directories(&mut self, parent: &str, names: &[&str]) -> Result<Vec<bool>> {
+        self.progress.count_directories(names.len());
+        let level = level_of(parent);
+        let verdicts: Vec<Verdict> = names.iter().map(|name| self.layout.judge(level, name)).collect();
+        let mut wanted = self.in_scope(parent, &verdicts)?;
+        for ((name, verdict), wanted) in names.iter().zip(verdicts).zip(&mut wanted) {
+            let path = || [parent, name].concat();
+            match verdict {
+                Verdict::Usable(_) if *wanted && level + 1 == self.layout.keys.len() => {
+                    let path = path();
+                    self.findings.found.push(if self.layout.value_only {
+                        self.layout.name_of_path(&path).into_owned()
+                    } else {
+                        path
+                    });
+                }
+                Verdict::Usable(_) => {}
+                Verdict::Staging => {
+                    *wanted = false;
+                    self.findings.unlisted.insert(path());
+                }
+                Verdict::Unusable(reason, _) => {
+                    if std::mem::take(wanted) {
+                        self.findings.skipped.insert(path(), reason);
+                    }
+                    if reason == Reason::BadValue {
+                        self.findings.unlisted.insert(path());
+                    }
+                }
+            }
+        }
+        Ok(wanted)
+    }
+
+    fn file(&mut self, parent: &str, name: &str) {
+        if let Some(path) =
+            parent.strip_suffix('/').filter(|path| is_data_file(name) && !self.findings.skipped.contains_key(*path))
+        {
+            self.findings.skipped.insert(path.to_owned(), Reason::TooShallow);
+        }
+    }
+
+    fn dangling_link(&mut self, parent: &str, name: &str) {
+        self.findings.unlisted.insert([parent, name].concat());
+    }
+}

@@ -1,0 +1,208 @@
+//! One table's part of a run, whether it repairs or undoes: its turn, its record, and the words of its failure.
+
+use std::time::Instant;
+
+use futures::future::BoxFuture;
+use tokio::sync::OwnedMutexGuard;
+
+use super::Run;
+use super::writer::{Changes, Writer};
+use crate::auth::Role;
+use crate::error::{Error, Kind, Result, catching_panics};
+use crate::history::{Journal, NewRun, Status};
+use crate::lake::{Table, TablePath};
+use crate::partition::{Layout, VALUE_ONLY_OPTION};
+use crate::progress::Phase;
+use crate::report::{Action, Change, Heading, Report};
+
+pub const UNDO: &str = "UNDO";
+
+pub struct Turn<'a> {
+    pub run: &'a Run,
+    pub journal: &'a Journal,
+    pub dry_run: bool,
+    pub heading: Heading,
+    pub changes: Changes,
+    pub skipped: Vec<Change>,
+    pub found: Option<usize>,
+    would_fail: Vec<Change>,
+    refused: bool,
+    phase: Option<(Phase, Instant)>,
+    lock: Option<OwnedMutexGuard<()>>,
+}
+
+/// The rows of what was done, and why it stopped if it did.
+pub struct Outcome {
+    pub report: Report,
+    pub error: Option<Error>,
+}
+
+impl Run {
+    /// Does `work` on one table, and records how it went.
+    pub(super) async fn take_turn<W>(
+        &self,
+        table: TablePath,
+        mode: &'static str,
+        dry_run: bool,
+        work: W,
+    ) -> Result<Outcome>
+    where
+        W: for<'t> FnOnce(&'t mut Turn<'_>) -> BoxFuture<'t, Result<()>>,
+    {
+        let (user, schedule, statement) =
+            (self.call.caller.name.clone(), self.call.schedule.clone(), self.call.statement.clone());
+        let new = NewRun { run_id: self.id.clone(), user, schedule, statement, table: table.clone(), mode, dry_run };
+        let journal = self.repairs.history.begin(new).await?;
+        let mut turn = Turn {
+            run: self,
+            journal: &journal,
+            dry_run,
+            heading: Heading { run_id: self.id.clone(), table, location: None, value_only: false },
+            changes: Changes::default(),
+            skipped: Vec::new(),
+            found: None,
+            would_fail: Vec::new(),
+            refused: false,
+            phase: None,
+            lock: None,
+        };
+        let worked = catching_panics(work(&mut turn)).await;
+        turn.end_phase();
+        let recorded = journal
+            .record(Action::Skipped, &turn.skipped)
+            .await
+            .and(journal.record(Action::WouldFail, &turn.would_fail).await);
+        let error = worked.and(recorded).err().map(|error| turn.explain(error, mode));
+        let status = match &error {
+            None => Status::Succeeded,
+            Some(error) if error.kind == Kind::Cancelled => Status::Cancelled,
+            Some(_) if turn.refused => Status::Refused,
+            Some(_) => Status::Failed,
+        };
+        let Turn { heading, changes, skipped, would_fail, found, lock, .. } = turn;
+        self.call.progress.update(|progress| progress.skipped += skipped.len());
+        tracing::info!(
+            run_id = self.id, user = ?self.call.caller.name, table = ?heading.table.to_string(), mode, dry_run,
+            status = status.code(), found, added = changes.added.len(), dropped = changes.dropped.len(), skipped = skipped.len(),
+            "run ended"
+        );
+        if let Err(error) = journal.finish(status, found, error.as_ref(), mode != UNDO).await {
+            tracing::error!(run_id = self.id, error = ?error.message, "cannot record the end of a run");
+        }
+        drop(lock);
+        let (add, remove) =
+            if dry_run { (Action::WouldAdd, Action::WouldDrop) } else { (Action::Added, Action::Dropped) };
+        let sections = vec![
+            (add, changes.added),
+            (remove, changes.dropped),
+            (Action::Skipped, skipped),
+            (Action::WouldFail, would_fail),
+        ];
+        Ok(Outcome { report: Report { heading, sections }, error })
+    }
+}
+
+impl<'a> Turn<'a> {
+    pub fn authorize(&mut self) -> Result<()> {
+        let (caller, TablePath { catalog, name }) = (&self.run.call.caller, &self.heading.table);
+        let seen = if name.table.is_empty() {
+            caller.require_database(catalog, &name.database)
+        } else {
+            caller.require_table(catalog, name)
+        };
+        let allowed = seen.and(
+            caller.require(if self.dry_run { Role::Reader } else { Role::Operator }, "a repair, other than a dry run,"),
+        );
+        self.refuse_on(allowed)
+    }
+
+    /// Waits for the table's turn, and describes it as it then is.
+    pub async fn describe(&mut self) -> Result<Table> {
+        self.authorize()?;
+        let Run { repairs, stop, measures, .. } = self.run;
+        if !self.dry_run {
+            self.enter(Phase::Waiting);
+            self.lock = Some(stop.or_stopped(async { Ok(repairs.lock(&self.heading.table).await) }).await?);
+        }
+        self.enter(Phase::Listing);
+        let table = stop.or_stopped(repairs.lake.describe_counting(&self.heading.table, &measures.traffic)).await;
+        self.refused =
+            table.as_ref().is_err_and(|error| matches!(error.kind, Kind::NotFound | Kind::Invalid | Kind::Refused));
+        let table = table?;
+        (self.heading.location, self.heading.value_only) =
+            (Some(table.info.location.clone()), table.info.is_set(VALUE_ONLY_OPTION));
+        self.journal.describe(&table.info, self.heading.value_only).await?;
+        Ok(table)
+    }
+
+    pub fn layout(&mut self, table: &Table) -> Result<Layout> {
+        self.refuse_on(table.info.managed_layout())
+    }
+
+    pub fn refuse_on<T>(&mut self, checked: Result<T>) -> Result<T> {
+        self.refused |= checked.is_err();
+        checked
+    }
+
+    /// Ends a real run with `error`. A dry run notes that, and goes on.
+    pub fn object(&mut self, error: Error) -> Result<()> {
+        if self.dry_run {
+            self.would_fail.push(Change::remark(error.message));
+            return Ok(());
+        }
+        Err(error)
+    }
+
+    /// An objection that comes before any change.
+    pub fn refuse(&mut self, error: Error) -> Result<()> {
+        let objection = self.object(error);
+        self.refuse_on(objection)
+    }
+
+    pub fn check_ceiling(&mut self, drops: usize) -> Result<()> {
+        let caller = &self.run.call.caller;
+        caller.check_drops(drops).or_else(|error| self.refuse(error))
+    }
+
+    pub fn writer<'t>(&self, table: &'t Table) -> Writer<'t>
+    where
+        'a: 't,
+    {
+        let Run { repairs, call, stop, .. } = self.run;
+        Writer {
+            table,
+            journal: self.journal,
+            progress: &call.progress,
+            stop,
+            concurrency: repairs.catalog_requests,
+            dry_run: self.dry_run,
+        }
+    }
+
+    pub fn enter(&mut self, phase: Phase) {
+        self.end_phase();
+        self.phase = Some((phase, Instant::now()));
+        self.run.call.progress.update(|progress| progress.phase = phase);
+    }
+
+    fn end_phase(&mut self) {
+        if let Some((phase, since)) = self.phase.take() {
+            self.run.measures.phases.lock().push((phase, since.elapsed()));
+        }
+    }
+
+    fn explain(&self, error: Error, mode: &str) -> Error {
+        let Changes { added, dropped, in_doubt } = &self.changes;
+        let (added, dropped) = if self.dry_run { (0, 0) } else { (added.len(), dropped.len()) };
+        let outcome = match (added + dropped, in_doubt) {
+            (_, true) => "The last write may have taken effect too; a second run finishes the job",
+            (0, false) => "Nothing was changed",
+            (_, false) if error.kind == Kind::Refused => "The changes stand",
+            (_, false) => "The changes so far stand; a second run finishes the job",
+        };
+        let verb = if mode == UNDO { "undo the repair of" } else { "repair" };
+        let name = self.heading.table.name.to_string();
+        let error = error.context(format!("cannot {verb} {}", name.strip_suffix('.').unwrap_or(&name)));
+        error.then(format!("{outcome} ({added} added, {dropped} dropped; run id {}).", self.run.id))
+    }
+}

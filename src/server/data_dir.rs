@@ -1,0 +1,60 @@
+//! The data directory, which one server at a time may hold.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result, bail};
+use crate::sqlite::Database;
+use crate::{embedded, history};
+
+pub struct DataDir {
+    pub path: PathBuf,
+    /// Spooled results and the spills of queries. Nothing in it outlives the process.
+    pub spool: PathBuf,
+    /// The system frees it however the process ends.
+    _lock: File,
+}
+
+impl DataDir {
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |error: std::io::Error| {
+            Error::io(format!("cannot use the data directory {}", path.display()), &error)
+                .then("Choose another --data-dir.")
+        };
+        fs::create_dir_all(path).map_err(failed)?;
+        Database::check(&path.join(embedded::FILE), embedded::MIGRATIONS)?;
+        Database::check(&path.join(history::FILE), history::MIGRATIONS)?;
+        let lock = File::options().create(true).append(true).open(path.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    Refused,
+                    "the data directory {} is in use by another lakemend. Stop that one, or choose another --data-dir.",
+                    path.display()
+                )
+            }
+        }
+        let spool = path.join(".spool");
+        if spool.exists() {
+            fs::remove_dir_all(&spool).map_err(failed)?;
+        }
+        fs::create_dir(&spool).map_err(failed)?;
+        Ok(Self { path: path.to_owned(), spool, _lock: lock })
+    }
+
+    /// The token of `--catalog-listen` on a server with no users. It is made once, and only its owner can read it.
+    pub fn catalog_token(&self) -> Result<String> {
+        let path = self.path.join("catalog-token");
+        let failed = |error: std::io::Error| Error::io(format!("cannot use {}", path.display()), &error);
+        let mut file = File::options().create(true).append(true).mode(0o600).open(&path).map_err(failed)?;
+        if fs::read_to_string(&path).map_err(failed)?.trim().is_empty() {
+            writeln!(file, "{}", crate::auth::new_token()).map_err(failed)?;
+        }
+        tracing::info!(file = ?path, "the served catalog takes the token in this file");
+        Ok(fs::read_to_string(&path).map_err(failed)?.trim().to_owned())
+    }
+}

@@ -1,0 +1,215 @@
+//! Wires the settings into a running server, and shuts it down in order.
+
+mod catalogs;
+mod data_dir;
+mod monitor;
+mod schedules;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use data_dir::DataDir;
+use futures::stream;
+use tls::Tls;
+pub use tls::read_pem;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::TcpIncoming;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use crate::auth::{Authenticator, SingleToken, Tokens};
+use crate::config::Settings;
+use crate::error::{Error, Result, err};
+use crate::flight::{self, Gateway, Service};
+use crate::history::History;
+use crate::repair::Repairs;
+use crate::sql::Engine;
+use crate::{embedded, net};
+
+const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(5);
+/// After the last run of a shutdown, for its client to fetch the rows.
+const TIME_TO_FETCH: Duration = Duration::from_secs(1);
+
+/// All that can be checked without touching the data directory or the network.
+pub struct Checked {
+    settings: Settings,
+    http: reqwest::Client,
+    authenticator: Arc<Authenticator>,
+    schedules: Vec<schedules::Scheduled>,
+    tls: Option<Tls>,
+}
+
+pub struct Server {
+    pub url: String,
+    /// What else listens, and where.
+    pub others: Vec<(&'static str, String)>,
+    engine: Arc<Engine>,
+    health: HealthReporter,
+    closing: CancellationToken,
+    grpc: JoinHandle<Result<(), tonic::transport::Error>>,
+    background: JoinSet<()>,
+    shutdown_timeout: Duration,
+    _data_dir: DataDir,
+}
+
+async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let failed = |error: std::io::Error| {
+        Error::io(format!("cannot listen on {address}"), &error)
+            .then(format!("Free the port, or choose another with {flag}."))
+    };
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    Ok((listener, bound))
+}
+
+impl Checked {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let http = net::http_client(settings.limits.request_timeout)?;
+        for (name, catalog) in &settings.catalogs {
+            catalogs::external(name, catalog, &http)?;
+        }
+        let authenticator = Arc::new(Authenticator::new(&settings, http.clone()));
+        let schedules = schedules::check(&settings, &authenticator)?;
+        let tls = settings.tls.as_ref().map(|files| Tls::load(files, b"h2")).transpose()?;
+        Ok(Self { settings, http, authenticator, schedules, tls })
+    }
+
+    pub async fn start(self) -> Result<Server> {
+        let Self { settings, http, authenticator, schedules, tls } = self;
+        let (listener, address) = bind("--listen", settings.listen).await?;
+        let data_dir = DataDir::open(&settings.data_dir)?;
+        let lake = Arc::new(catalogs::open(&settings, &http).await?);
+        let history = History::open(&data_dir.path).await?;
+        history.forget_older_than(settings.limits.history_retention).await?;
+        let repairs = Arc::new(Repairs::new(lake, history, settings.limits.catalog_requests));
+        let engine = Arc::new(Engine::new(repairs, &settings.limits, &data_dir.spool)?);
+        let gateway = Arc::new(Gateway::new(Arc::clone(&engine), Arc::clone(&authenticator), &data_dir.spool));
+
+        let (mut background, mut others) = (JoinSet::new(), Vec::new());
+        if let Some(address) = settings.http_listen {
+            let (listener, address) = bind("--http-listen", address).await?;
+            let serve = axum::serve(listener, monitor::router(Arc::clone(&engine)));
+            background.spawn(async move { drop(serve.await) });
+            others.push(("http", format!("http://{address}")));
+        }
+        if let Some(address) = settings.catalog_listen {
+            let tokens: Arc<dyn Tokens> =
+                if authenticator.is_open() { Arc::new(SingleToken(data_dir.catalog_token()?)) } else { authenticator };
+            others.push(("catalog", serve_catalog(&settings, address, &engine, tokens, &mut background).await?));
+        }
+        background.spawn(sweep(Arc::clone(&gateway), Arc::clone(&engine)));
+        for schedule in schedules.into_iter().filter(|_| settings.run_schedules) {
+            background.spawn(schedule.keep(Arc::clone(&engine)));
+        }
+
+        let url = format!("{}://{address}", if tls.is_some() { "grpc+tls" } else { "grpc" });
+        let (health, closing) = (HealthReporter::new(), CancellationToken::new());
+        health.set_service_status(FLIGHT_SERVICE, ServingStatus::Serving).await;
+        let flight =
+            FlightServiceServer::new(Service(gateway)).max_decoding_message_size(settings.limits.message_bytes);
+        let grpc = serve_grpc(flight, &health, listener, tls, closing.clone())?;
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), url, data_dir = ?data_dir.path, "lakemend is serving");
+        Ok(Server {
+            url,
+            others,
+            engine,
+            health,
+            closing,
+            grpc,
+            background,
+            shutdown_timeout: settings.shutdown_timeout,
+            _data_dir: data_dir,
+        })
+    }
+}
+
+fn serve_grpc(
+    flight: FlightServiceServer<Service>,
+    health: &HealthReporter,
+    listener: TcpListener,
+    tls: Option<Tls>,
+    closing: CancellationToken,
+) -> Result<JoinHandle<Result<(), tonic::transport::Error>>> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(flight::DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let broken = |error: tonic_reflection::server::Error| err!(Internal, "cannot set up reflection: {error}");
+    let health = tonic_health::server::HealthService::from_health_reporter(health.clone());
+    let router = tonic::transport::Server::builder()
+        // Finds clients that vanished, so that their queries stop.
+        .http2_keepalive_interval(Some(Duration::from_secs(60)))
+        .add_service(flight)
+        .add_service(tonic_health::pb::health_server::HealthServer::new(health))
+        .add_service(reflection().build_v1().map_err(broken)?)
+        .add_service(reflection().build_v1alpha().map_err(broken)?);
+    let closing = closing.cancelled_owned();
+    let Some(tls) = tls else {
+        return Ok(tokio::spawn(
+            router.serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), closing),
+        ));
+    };
+    let incoming = stream::unfold(tls.accept(listener).connections, |mut connections| async move {
+        connections.recv().await.map(|(stream, _)| (Ok::<_, std::io::Error>(stream), connections))
+    });
+    Ok(tokio::spawn(router.serve_with_incoming_shutdown(incoming, closing)))
+}
+
+async fn serve_catalog(
+    settings: &Settings,
+    address: SocketAddr,
+    engine: &Engine,
+    tokens: Arc<dyn Tokens>,
+    tasks: &mut JoinSet<()>,
+) -> Result<String> {
+    let router = engine
+        .lake()
+        .catalogs
+        .values()
+        .find_map(|catalog| Some(embedded::router(catalog.embedded.clone()?, &catalog.name, Arc::clone(&tokens))));
+    let router = router.ok_or_else(|| err!(Invalid, "--catalog-listen needs an embedded catalog"))?;
+    let (listener, address) = bind("--catalog-listen", address).await?;
+    let Some(files) = &settings.tls else {
+        tasks.spawn(async move { drop(axum::serve(listener, router).await) });
+        return Ok(format!("http://{address}"));
+    };
+    let accepted = Tls::load(files, b"http/1.1")?.accept(listener);
+    tasks.spawn(async move { drop(axum::serve(accepted, router).await) });
+    Ok(format!("https://{address}"))
+}
+
+async fn sweep(gateway: Arc<Gateway>, engine: Arc<Engine>) {
+    let retention = engine.limits.history_retention;
+    let between_prunings = (retention / 10).clamp(BETWEEN_SWEEPS, Duration::from_secs(3600));
+    let (mut sweeps, mut prunings) = (tokio::time::interval(BETWEEN_SWEEPS), tokio::time::interval(between_prunings));
+    loop {
+        tokio::select! {
+            _ = sweeps.tick() => gateway.sweep(),
+            _ = prunings.tick() => if let Err(error) = engine.repairs.history.forget_older_than(retention).await {
+                tracing::warn!(error = ?error.message, "cannot prune the history");
+            },
+        }
+    }
+}
+
+impl Server {
+    /// Stops new work, and lets runs finish within the shutdown time-out.
+    pub async fn shut_down(mut self) {
+        for service in ["", FLIGHT_SERVICE] {
+            self.health.set_service_status(service, ServingStatus::NotServing).await;
+        }
+        if self.engine.runner.drain(self.shutdown_timeout).await {
+            tokio::time::sleep(TIME_TO_FETCH).await;
+        }
+        self.closing.cancel();
+        let _ = tokio::time::timeout(TIME_TO_FETCH * 2, self.grpc).await;
+        self.background.shutdown().await;
+    }
+}

@@ -1,0 +1,320 @@
+//! The manual follow-ups to a repair: add, drop, move, measure and empty partitions.
+//!
+//! Partitions are named by raw value, as their directories spell them, so `month = '01'` is not `month = 1`, and a
+//! registration that does not parse can still be named.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+
+use super::statement::{Maintain, Name, PartitionSpec};
+use super::{Context, Engine, Rows};
+use crate::auth::{Caller, Role};
+use crate::error::{Error, Result, bail, err};
+use crate::lake::{Directory, Table, sort_by_name};
+use crate::metastore::{BATCH, Details, PATH_OPTION, Registration, Statistics};
+use crate::partition::{Layout, name};
+use crate::storage::{Location, join};
+use crate::table::statistics;
+use crate::text::first_ten;
+
+pub static ANALYZE_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let number = |name| Field::new(name, DataType::Int64, true);
+    Arc::new(Schema::new(vec![
+        Field::new("partition_name", DataType::Utf8, true),
+        number("file_count"),
+        number("size_bytes"),
+        number("row_count"),
+        Field::new("last_file_time", DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())), true),
+    ]))
+});
+
+/// The raw values of a spec, by level.
+pub fn levels_of(layout: &Layout, spec: &PartitionSpec) -> Result<Vec<(usize, String)>> {
+    let mut levels: Vec<(usize, String)> = Vec::new();
+    for (key, value) in spec {
+        let level = layout
+            .keys
+            .iter()
+            .position(|known| known.name == *key)
+            .filter(|level| levels.iter().all(|(seen, _)| seen != level));
+        let level = level.ok_or_else(|| {
+            err!(
+                Invalid,
+                "{key} is not a partition key, or is repeated. The keys are {}.",
+                layout.key_names().join(", ")
+            )
+        })?;
+        levels.push((level, value.clone().unwrap_or_else(|| layout.null_name.clone())));
+    }
+    levels.sort();
+    Ok(levels)
+}
+
+/// The registered partitions that have a spec's values.
+pub async fn matching(table: &Table, layout: &Layout, spec: &PartitionSpec) -> Result<Vec<Registration>> {
+    let levels = levels_of(layout, spec)?;
+    let leading = levels.iter().enumerate().take_while(|(position, (level, _))| position == level);
+    let prefix = name::join(leading.map(|(_, (level, value))| (&layout.keys[*level].name, value)));
+    let mut partitions =
+        table.partitions(Some(prefix).filter(|prefix| !prefix.is_empty()).as_slice()).await?.registrations;
+    partitions.retain(|partition| {
+        levels
+            .iter()
+            .all(|(level, wanted)| name::split(&partition.name).nth(*level).is_some_and(|(_, value)| value == *wanted))
+    });
+    Ok(partitions)
+}
+
+struct Partitions<'a> {
+    table: Table,
+    layout: Layout,
+    caller: &'a Caller,
+}
+
+impl Engine {
+    pub(super) async fn maintain(&self, name: &Name, change: &Maintain, context: &Context) -> Result<Rows> {
+        let (caller, path) = (&context.call.caller, context.session.table(name)?);
+        match change {
+            Maintain::Analyze(_) => caller.require(Role::Operator, "ANALYZE")?,
+            _ => caller.require(Role::Admin, "changing partitions by hand")?,
+        }
+        caller.require_table(&path.catalog, &path.name)?;
+        let _turn = self.repairs.lock(&path).await;
+        let table = self.lake().describe(&path).await?;
+        let work = async {
+            if let (Maintain::Truncate(spec), true) =
+                (change, table.info.is_format_table() && !table.info.is_partitioned())
+            {
+                levels_of(&Layout::new(&table.info.schema)?, spec)?;
+                return delete_data_files(&table.files().await?.at("")).await.map(|()| Rows::none());
+            }
+            let partitions = Partitions { layout: table.info.managed_layout()?, table: table.clone(), caller };
+            match change {
+                Maintain::Add { partitions: new, if_not_exists } => partitions.add(new, *if_not_exists).await,
+                Maintain::Drop { partitions: specs, if_exists, purge } => {
+                    partitions.unregister(specs, *if_exists, *purge).await
+                }
+                Maintain::SetLocation(spec, location) => partitions.set_location(spec, location).await,
+                Maintain::Analyze(spec) => partitions.analyze(spec).await,
+                Maintain::Truncate(spec) => partitions.truncate(spec).await,
+            }
+        };
+        work.await.map_err(|error| error.context(format!("cannot change the partitions of {}", path.name)))
+    }
+}
+
+impl Partitions<'_> {
+    fn full_name(&self, spec: &PartitionSpec) -> Result<String> {
+        let levels = levels_of(&self.layout, spec)?;
+        if levels.len() < self.layout.keys.len() {
+            bail!(Invalid, "give a value for each key: {}", self.layout.key_names().join(", "));
+        }
+        Ok(name::join(levels.iter().map(|(level, value)| (&self.layout.keys[*level].name, value))))
+    }
+
+    /// Fails if a spec matches nothing, naming the other spellings of its values.
+    async fn existing(&self, spec: &PartitionSpec) -> Result<Vec<Registration>> {
+        let found = matching(&self.table, &self.layout, spec).await?;
+        if !found.is_empty() || spec.is_empty() {
+            return Ok(found);
+        }
+        let (layout, levels) = (&self.layout, levels_of(&self.layout, spec)?);
+        let mut alike = self.table.partitions(&[]).await?.registrations;
+        alike.retain(|partition| {
+            let row = layout.row(&partition.name);
+            levels.iter().all(|(level, value)| row[*level].is_some() && row[*level] == layout.typed(*level, value))
+        });
+        let hint = if alike.is_empty() {
+            "SHOW PARTITIONS lists those that are.".to_owned()
+        } else {
+            format!(
+                "Values are matched as spelled; these have the same in another spelling: {}.",
+                first_ten(alike.iter().map(|it| &it.name))
+            )
+        };
+        bail!(
+            NotFound,
+            "no partition {} is registered. {hint}",
+            name::join(levels.iter().map(|(level, value)| (&layout.keys[*level].name, value)))
+        )
+    }
+
+    /// `None` if it is the partition's default directory. `others` are the table's other partitions.
+    fn custom_location(&self, partition: &str, text: &str, others: &[Registration]) -> Result<Option<Location>> {
+        let root = &self.table.info.location;
+        let default =
+            self.layout.path_of_name(partition).map(|path| Location::parse(&join(root, &path))).transpose()?;
+        if default == Some(Location::parse(text)?) {
+            return Ok(None);
+        }
+        let overlaps_root =
+            |location: &Location| Ok::<_, Error>(location.overlaps(&Location::parse(root)?.resolved()?));
+        let location = if overlaps_root(&Location::parse(text)?)? {
+            Location::parse(text)?
+        } else {
+            self.table.lake.roots.admit(text)?
+        };
+        if overlaps_root(&location)? {
+            bail!(
+                Invalid,
+                "{text} overlaps the table's root, and such a LOCATION breaks every Paimon scan. Rename the directory to {}, and repair.",
+                default.map_or_else(|| "a partition's name".to_owned(), |default| default.to_string())
+            );
+        }
+        if location.path.contains('%') || location.scheme != Location::parse(root)?.scheme {
+            bail!(
+                Invalid,
+                "Paimon readers cannot open {text}. A LOCATION has no %, and is in the same kind of store as its table."
+            );
+        }
+        let clashes = |other: &&Registration| {
+            other.name != partition
+                && other
+                    .custom_location()
+                    .and_then(|it| Location::parse(it).ok())
+                    .is_some_and(|it| it.overlaps(&location))
+        };
+        if let Some(other) = others.iter().find(clashes) {
+            bail!(Invalid, "{text} overlaps the location of partition {}. Choose a directory of its own.", other.name);
+        }
+        Ok(Some(location))
+    }
+
+    async fn add(&self, specs: &[(PartitionSpec, Option<String>)], if_not_exists: bool) -> Result<Rows> {
+        let mut known = Vec::new();
+        if specs.iter().any(|(_, location)| location.is_some()) {
+            known = self.table.partitions(&[]).await?.registrations;
+        } else {
+            for (spec, _) in specs {
+                known.extend(matching(&self.table, &self.layout, spec).await?);
+            }
+        }
+        let registered = known.len();
+        for (spec, location) in specs {
+            let partition = self.full_name(spec)?;
+            if known.iter().any(|other| other.name == partition) {
+                if if_not_exists {
+                    continue;
+                }
+                bail!(
+                    AlreadyExists,
+                    "partition {partition} is already registered. Leave it out, or add IF NOT EXISTS."
+                );
+            }
+            for (level, (key, value)) in name::split(&partition).enumerate() {
+                if let Some(problem) = self.layout.value_problem(level, &value) {
+                    bail!(Invalid, "the value '{value}' of {key} {problem}, so readers could not use the partition");
+                }
+            }
+            let custom =
+                location.as_ref().map(|text| self.custom_location(&partition, text, &known)).transpose()?.flatten();
+            let options = custom.map(|location| (PATH_OPTION.to_owned(), location.to_string())).into_iter().collect();
+            known.push(Registration::new(partition, Details { options, statistics: None }));
+        }
+        let mut added = 0;
+        for batch in known[registered..].chunks(BATCH) {
+            added += self
+                .table
+                .catalog
+                .metastore
+                .add_partitions(&self.table.info, batch)
+                .await?
+                .into_iter()
+                .filter(|new| *new)
+                .count();
+        }
+        Ok(Rows::none().counting(added))
+    }
+
+    async fn unregister(&self, specs: &[PartitionSpec], if_exists: bool, purge: bool) -> Result<Rows> {
+        let mut partitions = Vec::new();
+        for spec in specs {
+            partitions.extend(if if_exists {
+                matching(&self.table, &self.layout, spec).await?
+            } else {
+                self.existing(spec).await?
+            });
+        }
+        sort_by_name(&mut partitions);
+        self.caller.check_drops(partitions.len())?;
+        // Files go first, so that a purge that fails can be run again.
+        if purge {
+            let files = self.table.files().await?;
+            let directories =
+                partitions.iter().map(|partition| files.of(&self.layout, partition)).collect::<Result<Vec<_>>>()?;
+            for directory in directories {
+                directory.store.purge(&directory.path).await?;
+            }
+        }
+        let mut dropped = 0;
+        for batch in partitions.chunks(BATCH) {
+            let names: Vec<&str> = batch.iter().map(|partition| partition.name.as_str()).collect();
+            dropped += self
+                .table
+                .catalog
+                .metastore
+                .drop_partitions(&self.table.info, &names)
+                .await?
+                .into_iter()
+                .filter(|gone| *gone)
+                .count();
+        }
+        Ok(Rows::none().counting(dropped))
+    }
+
+    async fn set_location(&self, spec: &PartitionSpec, text: &str) -> Result<Rows> {
+        let embedded = super::define::embedded(&self.table.catalog)?;
+        let partition = self.full_name(spec)?;
+        self.existing(spec).await?;
+        let location = self.custom_location(&partition, text, &[])?.map_or_else(|| Location::parse(text), Ok)?;
+        embedded.set_partition_location(self.table.name().clone(), partition, location).await?;
+        Ok(Rows::none().counting(1))
+    }
+
+    async fn analyze(&self, spec: &PartitionSpec) -> Result<Rows> {
+        let files = self.table.files().await?;
+        let measured = statistics::measure(&self.table, &files, &self.layout, self.existing(spec).await?).await?;
+        statistics::store(&self.table, &measured).await?;
+        let figures = |pick: fn(Statistics) -> i64| {
+            measured
+                .iter()
+                .map(move |partition| partition.details.as_ref()?.statistics.map(pick).filter(|figure| *figure >= 0))
+        };
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(StringArray::from_iter_values(measured.iter().map(|partition| &partition.name))),
+            Arc::new(figures(|it| it.file_count).collect::<Int64Array>()),
+            Arc::new(figures(|it| it.file_size_in_bytes).collect::<Int64Array>()),
+            Arc::new(figures(|it| it.record_count).collect::<Int64Array>()),
+            Arc::new(
+                figures(|it| it.last_file_creation_time).collect::<TimestampMillisecondArray>().with_timezone("UTC"),
+            ),
+        ];
+        Ok(Rows::of(RecordBatch::try_new(Arc::clone(&ANALYZE_SCHEMA), columns)?))
+    }
+
+    async fn truncate(&self, spec: &PartitionSpec) -> Result<Rows> {
+        let mut partitions = self.existing(spec).await?;
+        if let Some(custom) = partitions.iter().find(|partition| partition.custom_location().is_some()) {
+            bail!(
+                Refused,
+                "partition {} has a location of its own, which TRUNCATE leaves alone. Drop it with PURGE.",
+                custom.name
+            );
+        }
+        let files = self.table.files().await?;
+        let empty = Statistics { record_count: 0, file_size_in_bytes: 0, file_count: 0, last_file_creation_time: -1 };
+        for partition in &mut partitions {
+            delete_data_files(&files.of(&self.layout, partition)?).await?;
+            partition.details.get_or_insert_default().statistics = Some(empty);
+        }
+        statistics::store(&self.table, &partitions).await?;
+        Ok(Rows::none())
+    }
+}
+
+async fn delete_data_files(directory: &Directory) -> Result<()> {
+    let files = directory.store.data_files(&directory.path).await?;
+    directory.store.delete(files.into_iter().map(|file| format!("{}{}", directory.path, file.path)).collect()).await
+}

@@ -1,0 +1,75 @@
+//! Refuses, from its tokens alone, a statement whose syntax tree would be deep enough to overflow a stack.
+//!
+//! The parser limits its own recursion, but builds `1 + 1 + ...` in a loop, as a tree as deep as the chain is long.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::error::{Result, bail};
+
+/// Operators in one chain, counted through all brackets around it.
+const LONGEST_CHAIN: usize = 2000;
+
+/// What lies between one pair of brackets.
+#[derive(Default)]
+struct Level {
+    /// Operators since the last comma.
+    chain: usize,
+    /// The depth of the deepest brackets since the last comma.
+    inner: usize,
+    /// A comma does not end a chain of set operations.
+    unions: usize,
+    deepest: usize,
+}
+
+impl Level {
+    fn depth(&self) -> usize {
+        self.unions + self.deepest.max(self.chain + self.inner)
+    }
+}
+
+pub fn check(tokens: &[TokenWithSpan], most_nesting: usize) -> Result<()> {
+    let (mut outer, mut level) = (Vec::new(), Level::default());
+    // `ARRAY<ARRAY<..>>` nests with no brackets, and the parser does not count it.
+    let (mut angles, mut after_type) = (0_usize, false);
+    for TokenWithSpan { token, .. } in tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+        match token {
+            Token::Lt if after_type => angles += 1,
+            Token::Gt => angles = angles.saturating_sub(1),
+            Token::ShiftRight => angles = angles.saturating_sub(2),
+            _ => {}
+        }
+        after_type = matches!(token, Token::Word(word) if matches!(word.keyword, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP));
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => outer.push(std::mem::take(&mut level)),
+            Token::RParen | Token::RBracket | Token::RBrace => {
+                let inner = level.depth() + 1;
+                level = outer.pop().unwrap_or_default();
+                level.inner = level.inner.max(inner);
+                level.chain += usize::from(*token == Token::RBracket);
+            }
+            Token::Comma => {
+                level = Level { unions: level.unions, deepest: level.depth() - level.unions, ..Level::default() }
+            }
+            Token::Word(word) => match word.keyword {
+                Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS => level.unions += 1,
+                // The branches of a CASE lie side by side.
+                Keyword::NoKeyword | Keyword::WHEN | Keyword::THEN => {}
+                _ => level.chain += 1,
+            },
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
+            Token::VerticalBarRightAngleBracket => level.unions += 1,
+            _ => level.chain += 1,
+        }
+        if outer.len() + angles > most_nesting {
+            bail!(Exhausted, "the statement nests deeper than limits.statement_nesting = {most_nesting}. Flatten it.");
+        }
+        if level.depth() > LONGEST_CHAIN {
+            bail!(
+                Exhausted,
+                "the statement nests or chains more than {LONGEST_CHAIN} operators, the limit. Use an IN list, or split it."
+            );
+        }
+    }
+    Ok(())
+}

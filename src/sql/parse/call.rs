@@ -1,0 +1,149 @@
+//! `CALL`. `sys` and `system` are one namespace.
+
+use std::collections::HashMap;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::{Reader, literal_text, parse_name, refused};
+use crate::error::{Result, bail, err};
+use crate::repair::{Mode, Options};
+use crate::sql::statement::{Name, Repair, RepairTarget, Statement};
+
+const PROCEDURES: &str = "sys.repair_partitions, sys.sync_partition_metadata, sys.undo_repair and sys.cancel";
+
+struct Arguments {
+    procedure: String,
+    values: HashMap<&'static str, String>,
+}
+
+impl Arguments {
+    fn required(&mut self, name: &str) -> Result<String> {
+        self.values
+            .remove(name)
+            .ok_or_else(|| err!(Invalid, "{} needs the argument {name}, as in {name} => '...'", self.procedure))
+    }
+
+    fn flag(&mut self, name: &str) -> Result<Option<bool>> {
+        let parse = |text: String| {
+            text.to_ascii_lowercase().parse().map_err(|_| err!(Invalid, "{name} must be true or false, not '{text}'"))
+        };
+        self.values.remove(name).map(parse).transpose()
+    }
+
+    /// A blank text counts as left out, as positional calls write it.
+    fn optional(&mut self, name: &str) -> Option<String> {
+        self.values.remove(name).filter(|text| !text.trim().is_empty())
+    }
+}
+
+impl Reader {
+    pub(super) fn call(&mut self) -> Result<Statement> {
+        self.expect("CALL")?;
+        let Name(parts) = self.name()?;
+        let (catalog, procedure) = match parts.as_slice() {
+            [catalog @ .., namespace, procedure]
+                if catalog.len() <= 1 && matches!(namespace.as_str(), "sys" | "system") =>
+            {
+                (catalog, procedure.as_str())
+            }
+            _ => (&[][..], ""),
+        };
+        match procedure {
+            "repair_partitions" => self.repair_partitions(catalog),
+            "sync_partition_metadata" => self.sync_partition_metadata(catalog),
+            "undo_repair" => {
+                let mut arguments = self.arguments(procedure, &["run_id", "dry_run"])?;
+                Ok(Statement::Undo {
+                    run_id: arguments.required("run_id")?,
+                    dry_run: arguments.flag("dry_run")?.unwrap_or_default(),
+                })
+            }
+            "cancel" => Ok(Statement::Cancel { run_id: self.arguments(procedure, &["run_id"])?.required("run_id")? }),
+            _ => Err(refused(&format!("CALL {}", parts.join("."))).then(format!("The procedures are {PROCEDURES}."))),
+        }
+    }
+
+    /// Positional ones first, then `name => value`.
+    fn arguments(&mut self, procedure: &str, names: &[&'static str]) -> Result<Arguments> {
+        let given = self.list(|reader| {
+            let is_named = reader.parser.peek_nth_token_ref(1).token == Token::RArrow;
+            let name = is_named.then(|| reader.identifier()).transpose()?;
+            let _ = reader.parser.consume_token(&Token::RArrow);
+            Ok((name, literal_text(&reader.parser.parse_expr()?)?))
+        })?;
+        let (mut values, mut seen, mut named) = (HashMap::new(), Vec::new(), false);
+        for (position, (name, value)) in given.into_iter().enumerate() {
+            named |= name.is_some();
+            let known = match &name {
+                Some(name) => names.iter().find(|known| *known == name),
+                None => names.get(position).filter(|_| !named),
+            };
+            let Some(&known) = known.filter(|known| !seen.contains(*known)) else {
+                let which = name.unwrap_or_else(|| format!("number {}", position + 1));
+                bail!(
+                    Invalid,
+                    "the argument {which} is unknown, repeated or out of place. {procedure} takes {}.",
+                    names.join(", ")
+                );
+            };
+            seen.push(known);
+            values.extend(value.map(|value| (known, value)));
+        }
+        Ok(Arguments { procedure: procedure.to_owned(), values })
+    }
+
+    fn repair_partitions(&mut self, catalog: &[String]) -> Result<Statement> {
+        let mut arguments = self.arguments("repair_partitions", &["table", "mode", "filter", "dry_run", "options"])?;
+        let Name(table) = parse_name(&arguments.required("table")?)?;
+        if !catalog.is_empty() && table.len() == 1 {
+            bail!(Invalid, "name the table with its database, as in table => 'db.t'");
+        }
+        let predicate = arguments.optional("filter").map(|filter| {
+            let mut reader = Self::new(&filter, self.nesting)?;
+            let predicate = reader.parser.parse_expr()?;
+            reader.finish().map(|()| predicate)
+        });
+        let options = arguments.optional("options").unwrap_or_default();
+        let pair = |pair: &str| {
+            let (key, value) = pair
+                .split_once('=')
+                .ok_or_else(|| err!(Invalid, "options must be 'key=value,key=value', not '{pair}'"))?;
+            Ok((key.to_owned(), value.trim().trim_matches('\'').to_owned()))
+        };
+        Ok(Statement::Repair(Box::new(Repair {
+            target: RepairTarget::Table(Name(if table.len() == 2 { [catalog, &table].concat() } else { table })),
+            mode: arguments.optional("mode").map_or(Ok(Mode::Add), |mode| Mode::parse(&mode))?,
+            predicate: predicate.transpose().map_err(|error| error.context("in the filter"))?,
+            dry_run: arguments.flag("dry_run")?.unwrap_or_default(),
+            options: Options::parse(
+                options.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect::<Result<_>>()?,
+            )?,
+        })))
+    }
+
+    /// Trino's.
+    fn sync_partition_metadata(&mut self, catalog: &[String]) -> Result<Statement> {
+        let mut arguments =
+            self.arguments("sync_partition_metadata", &["schema_name", "table_name", "mode", "case_sensitive"])?;
+        if arguments.flag("case_sensitive")? == Some(false) {
+            bail!(
+                Unsupported,
+                "case_sensitive must be true: Paimon reads no directory whose key is in another letter case. Rename those."
+            );
+        }
+        let one_part = |text: String| {
+            parse_name(&text)
+                .ok()
+                .and_then(|Name(parts)| <[String; 1]>::try_from(parts).ok())
+                .map_or(text, |[part]| part)
+        };
+        let table = [one_part(arguments.required("schema_name")?), one_part(arguments.required("table_name")?)];
+        Ok(Statement::Repair(Box::new(Repair {
+            target: RepairTarget::Table(Name([catalog, &table].concat())),
+            mode: Mode::parse(&arguments.required("mode")?)?,
+            predicate: None,
+            dry_run: false,
+            options: Options::default(),
+        })))
+    }
+}

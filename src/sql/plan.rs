@@ -1,0 +1,266 @@
+//! Makes the DataFusion plan of a query, an INSERT or a repair. Planning has no effects.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::MemTable;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionState;
+use datafusion::execution::context::SQLOptions;
+use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::sqlparser::ast;
+
+use super::maintain::levels_of;
+use super::parse::{fold, literal_text};
+use super::statement::{Name, PartitionSpec, Repair, RepairTarget, Statement};
+use super::{Context, Engine, Parsed, wire};
+use crate::auth::Role;
+use crate::error::{Result, bail, err};
+use crate::metastore::has_blob;
+use crate::repair::{Filter, RepairNode, Request, Target};
+use crate::table::FormatTable;
+
+/// One value for each parameter.
+pub type Binding = Vec<ScalarValue>;
+
+impl Engine {
+    /// Placeholders stay in the plan, but for a repair's, which take `binding`.
+    pub(super) async fn plan(
+        &self,
+        statement: &Statement,
+        binding: &[ScalarValue],
+        context: &Context,
+    ) -> Result<LogicalPlan> {
+        match statement {
+            Statement::Query(query) => {
+                let plan = self.plan_sql((**query).clone(), context).await?;
+                SQLOptions::new()
+                    .with_allow_ddl(false)
+                    .with_allow_dml(false)
+                    .with_allow_statements(false)
+                    .verify_plan(&plan)?;
+                Ok(plan)
+            }
+            Statement::Insert(insert) => self.plan_insert((**insert).clone(), context).await,
+            Statement::Repair(repair) => Ok(RepairNode::plan(request(repair, binding, context)?)?),
+            Statement::Explain { analyze, verbose, statement } => {
+                // A run checks this in its turn, and records the refusal. A plain EXPLAIN has no run.
+                if let (false, Statement::Repair(repair)) = (analyze, &**statement) {
+                    self.check_repair(repair, context).await?;
+                }
+                Ok(LogicalPlanBuilder::from(Box::pin(self.plan(statement, binding, context)).await?)
+                    .explain(*verbose, *analyze)?
+                    .build()?)
+            }
+            _ => bail!(Internal, "this statement has no plan"),
+        }
+    }
+
+    async fn plan_sql(&self, statement: ast::Statement, context: &Context) -> Result<LogicalPlan> {
+        let (statement, mut state) = (DataFusionStatement::Statement(Box::new(statement)), self.state(context)?);
+        let references = state.resolve_table_references(&statement)?;
+        self.resolve(&mut state, &references, context).await?;
+        Ok(state.statement_to_plan(statement).await?)
+    }
+
+    /// Gives the types of the parameters in its `WHERE`, as far as they show.
+    async fn check_repair(&self, repair: &Repair, context: &Context) -> Result<Vec<(String, DataType)>> {
+        let Request { target, filter, .. } = request(repair, &[], context)?;
+        let Target::Table(path) = target else { return Ok(Vec::new()) };
+        context.call.caller.require_table(&path.catalog, &path.name)?;
+        let cannot = |error: crate::error::Error| error.context(format!("cannot repair {}", path.name));
+        let layout = self.lake().describe(&path).await.and_then(|table| table.info.managed_layout()).map_err(cannot)?;
+        let Some(filter) = filter else { return Ok(Vec::new()) };
+        let (predicate, _) = filter.plan(&layout, &self.state(context)?).map_err(cannot)?;
+        let mut typed = Vec::new();
+        predicate.apply(|expr| {
+            if let Expr::Placeholder(placeholder) = expr {
+                typed.extend(
+                    placeholder.field.as_ref().map(|field| (placeholder.id.clone(), field.data_type().clone())),
+                );
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(typed)
+    }
+
+    /// `None` where the statement does not show a parameter's type.
+    pub(super) async fn parameter_types(
+        &self,
+        parsed: &Parsed,
+        plan: &LogicalPlan,
+        context: &Context,
+    ) -> Result<Vec<Option<DataType>>> {
+        let inner =
+            if let Statement::Explain { statement, .. } = &parsed.statement { statement } else { &parsed.statement };
+        let typed = match inner {
+            _ if parsed.parameter_count == 0 => Vec::new(),
+            Statement::Repair(repair) => self.check_repair(repair, context).await?,
+            _ => typed_parameters(plan)?,
+        };
+        let typed: std::collections::HashMap<_, _> = typed.into_iter().filter(|(_, kind)| !kind.is_null()).collect();
+        Ok((1..=parsed.parameter_count).map(|number| typed.get(&format!("${number}")).cloned()).collect())
+    }
+
+    /// The plan with its values bound. Several bindings make one INSERT, and so one file for each partition.
+    pub(super) async fn bound_plan(
+        &self,
+        parsed: &Parsed,
+        bindings: &[Binding],
+        context: &Context,
+    ) -> Result<LogicalPlan> {
+        let plan = self.plan(&parsed.statement, bindings.first().map_or(&[], Vec::as_slice), context).await?;
+        if parsed.parameter_count == 0 || parsed.statement.stops_itself() {
+            return Ok(plan);
+        }
+        let types = self.parameter_types(parsed, &plan, context).await?;
+        let is_insert = matches!(parsed.statement, Statement::Insert(_));
+        let bind = |plan: &LogicalPlan, binding: &Binding| {
+            let values = binding.iter().zip(&types).map(|(value, wanted)| convert(value, wanted.as_ref(), is_insert));
+            Ok::<_, crate::error::Error>(plan.clone().with_param_values(values.collect::<Result<Vec<_>>>()?)?)
+        };
+        match (&plan, bindings) {
+            (_, [binding]) => bind(&plan, binding),
+            (LogicalPlan::Dml(insert), _) => {
+                let (state, schema) = (self.state(context)?, insert.target.schema());
+                let mut batches = Vec::new();
+                for binding in bindings {
+                    let rows = collect(&state, &bind(&insert.input, binding)?).await?;
+                    batches.extend(rows.iter().map(|batch| wire::conform(batch, &schema)).collect::<Result<Vec<_>>>()?);
+                }
+                let all = datafusion::arrow::compute::concat_batches(&schema, &batches)?;
+                let rows = LogicalPlanBuilder::scan(
+                    "bound",
+                    provider_as_source(Arc::new(MemTable::try_new(schema, vec![vec![all]])?)),
+                    None,
+                )?;
+                Ok(LogicalPlan::Dml(DmlStatement { input: Arc::new(rows.build()?), ..insert.clone() }))
+            }
+            _ => bail!(Invalid, "a query takes one row of parameters, not {}", bindings.len()),
+        }
+    }
+
+    async fn plan_insert(&self, mut insert: ast::Insert, context: &Context) -> Result<LogicalPlan> {
+        context.call.caller.require(Role::Admin, "INSERT")?;
+        let ast::TableObject::TableName(name) = &insert.table else {
+            bail!(Unsupported, "INSERT needs the name of a table")
+        };
+        let path =
+            context.session.table(&Name(name.0.iter().filter_map(|part| part.as_ident().map(fold)).collect()))?;
+        context.call.caller.require_table(&path.catalog, &path.name)?;
+        let table = self.lake().describe(&path).await?;
+        let schema = &table.info.schema;
+        if schema.fields().iter().any(|field| has_blob(field.data_type()))
+            || schema.options().keys().any(|key| key.starts_with("blob"))
+        {
+            bail!(
+                Unsupported,
+                "INSERT into {} is not allowed: a BLOB value can name any file of the server. Write with another engine.",
+                path.name
+            );
+        }
+        let spec = fixed_partition(insert.partitioned.take().unwrap_or_default())?;
+        insert.columns.extend(
+            std::mem::take(&mut insert.after_columns).into_iter().map(|column| ast::ObjectName::from(vec![column])),
+        );
+        if !spec.is_empty() && insert.columns.is_empty() {
+            let others = schema.fields().iter().filter(|field| spec.iter().all(|(key, _)| key != field.name()));
+            insert.columns =
+                others.map(|field| ast::ObjectName::from(vec![ast::Ident::with_quote('"', field.name())])).collect();
+        }
+        if let Some((key, _)) = spec.iter().find(|(key, _)| {
+            insert
+                .columns
+                .iter()
+                .flat_map(|column| &column.0)
+                .any(|part| part.as_ident().map(fold).as_ref() == Some(key))
+        }) {
+            bail!(Invalid, "{key} is both in the PARTITION clause and in the column list. Leave it out of one.");
+        }
+        let plan = self.plan_sql(ast::Statement::Insert(insert), context).await?;
+        if spec.is_empty() { Ok(plan) } else { with_fixed_partition(plan, &spec) }
+    }
+}
+
+fn request(repair: &Repair, binding: &[ScalarValue], context: &Context) -> Result<Request> {
+    let target = match &repair.target {
+        RepairTarget::Table(name) => Target::Table(context.session.table(name)?),
+        RepairTarget::Database(name, like) => {
+            let (catalog, database) = context.session.database_of(name)?;
+            Target::Database { catalog, database, like: like.clone() }
+        }
+    };
+    let filter = repair.predicate.clone().map(|predicate| Filter { predicate, parameters: binding.to_vec() });
+    Ok(Request { target, mode: repair.mode, filter, dry_run: repair.dry_run, options: repair.options.clone() })
+}
+
+fn typed_parameters(plan: &LogicalPlan) -> Result<Vec<(String, DataType)>> {
+    Ok(plan.get_parameter_types()?.into_iter().filter_map(|(id, kind)| Some((id, kind?))).collect())
+}
+
+/// Outside an INSERT, a number that would change keeps its own type: `id < 1.5` is not `id < 1`.
+fn convert(value: &ScalarValue, wanted: Option<&DataType>, is_insert: bool) -> Result<ScalarValue> {
+    let Some(wanted) = wanted else { return Ok(value.clone()) };
+    let converted = value.cast_to(wanted);
+    if is_insert || value.is_null() || value.try_as_str().is_some() {
+        return converted
+            .map_err(|error| crate::error::Error::from(error).context("a bound value does not fit its parameter"));
+    }
+    Ok(converted
+        .ok()
+        .filter(|converted| converted.cast_to(&value.data_type()).is_ok_and(|back| back == *value))
+        .unwrap_or_else(|| value.clone()))
+}
+
+async fn collect(state: &SessionState, plan: &LogicalPlan) -> Result<Vec<datafusion::arrow::array::RecordBatch>> {
+    Ok(datafusion::physical_plan::collect(state.create_physical_plan(plan).await?, state.task_ctx()).await?)
+}
+
+/// The keys that `PARTITION (a = 1, b)` gives a value.
+fn fixed_partition(items: Vec<ast::Expr>) -> Result<PartitionSpec> {
+    let mut spec = Vec::new();
+    for item in items {
+        match item {
+            ast::Expr::Identifier(_) => {}
+            ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Eq, right }
+                if matches!(*left, ast::Expr::Identifier(_)) =>
+            {
+                if let ast::Expr::Identifier(key) = *left {
+                    spec.push((fold(&key), literal_text(&right)?));
+                }
+            }
+            other => bail!(Invalid, "{other} cannot stand in a PARTITION clause. Write key = 'value'."),
+        }
+    }
+    Ok(spec)
+}
+
+fn with_fixed_partition(plan: LogicalPlan, spec: &PartitionSpec) -> Result<LogicalPlan> {
+    let LogicalPlan::Dml(DmlStatement { table_name, target, op: WriteOp::Insert(kind), input, .. }) = plan else {
+        bail!(Internal, "an INSERT has an unexpected plan");
+    };
+    let Some(mut table) = source_as_provider(&target)?.downcast_ref::<FormatTable>().cloned() else {
+        bail!(
+            Unsupported,
+            "a PARTITION clause applies to format tables. Give the partition columns with the rows instead."
+        );
+    };
+    table.fixed_values = levels_of(&table.layout, spec)?;
+    let mut columns: Vec<Expr> = input.schema().columns().into_iter().map(Expr::Column).collect();
+    for (position, (level, text)) in table.fixed_values.iter().enumerate() {
+        let key = &table.layout.keys[*level];
+        if position != *level {
+            bail!(Invalid, "PARTITION gives {} a value, so it must give one to each key before it", key.name);
+        }
+        let value = table
+            .layout
+            .typed(*level, text)
+            .ok_or_else(|| err!(Invalid, "'{text}' is not of type {}, as {} is", key.type_name(), key.name))?;
+        columns[target.schema().index_of(&key.name)?] = lit(value).alias(&key.name);
+    }
+    let rows = LogicalPlanBuilder::from(input).project(columns)?.build()?;
+    Ok(LogicalPlanBuilder::insert_into(rows, table_name, provider_as_source(Arc::new(table)), kind)?.build()?)
+}

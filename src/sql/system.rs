@@ -1,0 +1,120 @@
+//! What queries can read beside tables: `system.repair.runs`, `system.repair.changes` and `partition_drift`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::Result;
+use datafusion::datasource::{TableType, ViewTable};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use futures::StreamExt;
+
+use super::parse::parse_name;
+use crate::auth::Caller;
+use crate::error::err;
+use crate::history::{History, RUNS_SCHEMA};
+use crate::metastore::TableName;
+use crate::repair::{Mode, Options, RepairNode, Request, Target};
+use crate::report;
+use crate::table::Source;
+
+pub const DATABASE: &str = "repair";
+pub const TABLES: [&str; 2] = ["changes", "runs"];
+
+pub fn table(
+    history: &History,
+    caller: &Arc<Caller>,
+    name: &TableName,
+) -> crate::error::Result<Arc<dyn TableProvider>> {
+    if name.database != DATABASE || !TABLES.contains(&name.table.as_str()) {
+        return Err(err!(
+            NotFound,
+            "table system.{name} does not exist. There are system.repair.runs and system.repair.changes."
+        ));
+    }
+    Ok(Arc::new(HistoryTable { history: history.clone(), caller: Arc::clone(caller), is_runs: name.table == "runs" }))
+}
+
+#[derive(Clone)]
+struct HistoryTable {
+    history: History,
+    caller: Arc<Caller>,
+    is_runs: bool,
+}
+
+impl fmt::Debug for HistoryTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HistoryTable")
+    }
+}
+
+/// The id in `run_id = '...'`.
+fn run_id(filter: &Expr) -> Option<String> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = filter else { return None };
+    let id = right.as_literal()?.try_as_str()??;
+    (left.try_as_col()?.name == "run_id").then(|| id.to_owned())
+}
+
+#[async_trait]
+impl TableProvider for HistoryTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(if self.is_runs { &RUNS_SCHEMA } else { &report::SCHEMA })
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (Self { history, caller, is_runs }, run_id) = (self.clone(), filters.iter().find_map(run_id));
+        let open = Box::new(move || {
+            let (caller, run_id) = (Arc::clone(&caller), run_id.clone());
+            if is_runs { history.runs(caller, run_id).boxed() } else { history.changes(caller, run_id).boxed() }
+        });
+        let source = Arc::new(Source { schema: self.schema(), open });
+        Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![source], projection, [], false, limit)?))
+    }
+}
+
+/// `partition_drift('db.t')`: the rows of `SYNC PARTITIONS DRY RUN`.
+#[derive(Debug)]
+pub struct PartitionDrift {
+    pub session: super::Session,
+    pub caller: Arc<Caller>,
+}
+
+impl TableFunctionImpl for PartitionDrift {
+    fn call_with_args(&self, arguments: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        let text = match arguments.exprs() {
+            [only] => only.as_literal().and_then(|literal| literal.try_as_str()?),
+            _ => None,
+        };
+        let text = text.ok_or_else(|| {
+            err!(Invalid, "partition_drift takes a table's name as text, as in partition_drift('db.t')")
+        })?;
+        let path = self.session.table(&parse_name(text)?)?;
+        self.caller.require_table(&path.catalog, &path.name)?;
+        let request = Request {
+            target: Target::Table(path),
+            mode: Mode::Sync,
+            filter: None,
+            dry_run: true,
+            options: Options::default(),
+        };
+        Ok(Arc::new(ViewTable::new(RepairNode::plan(request)?, None)))
+    }
+}

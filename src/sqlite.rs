@@ -1,0 +1,77 @@
+//! Opens the SQLite databases of the data directory, and keeps their work off the async threads.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::error::{Error, Result, bail, err};
+
+#[derive(Clone)]
+pub struct Database(Arc<Mutex<Connection>>);
+
+impl Database {
+    /// Fails if a newer release wrote the file, and leaves it untouched.
+    pub fn check(path: &Path, migrations: &[&str]) -> Result<()> {
+        if !path.exists() {
+            return Ok(());
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
+        let version = Connection::open_with_flags(path, flags).and_then(|connection| version_of(&connection));
+        let version = version.map_err(|error| unreadable(path, &error))?;
+        if version > migrations.len() {
+            bail!(
+                Refused,
+                "{} has schema version {version}, but this lakemend knows versions up to {}. \
+                 Run the newer lakemend that wrote it, or choose another --data-dir.",
+                path.display(),
+                migrations.len()
+            );
+        }
+        Ok(())
+    }
+
+    /// `migrations[n]` takes the schema from version `n` to `n + 1`.
+    pub fn open(path: &Path, migrations: &[&str]) -> Result<Self> {
+        Self::check(path, migrations)?;
+        let open = || {
+            let mut connection = Connection::open(path)?;
+            connection
+                .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+            for (version, migration) in (1_i64..).zip(migrations).skip(version_of(&connection)?) {
+                let transaction = connection.transaction()?;
+                transaction.execute_batch(migration)?;
+                transaction.pragma_update(None, "user_version", version)?;
+                transaction.commit()?;
+            }
+            Ok(connection)
+        };
+        Ok(Self(Arc::new(Mutex::new(open().map_err(|error| unreadable(path, &error))?))))
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let connection = Arc::clone(&self.0);
+        tokio::task::spawn_blocking(move || work(&mut connection.lock())).await?
+    }
+}
+
+fn version_of(connection: &Connection) -> rusqlite::Result<usize> {
+    let version: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    Ok(usize::try_from(version).unwrap_or(usize::MAX))
+}
+
+fn unreadable(path: &Path, error: &rusqlite::Error) -> Error {
+    err!(Refused, "cannot open {}: {error}. Restore it from a backup, or choose another --data-dir.", path.display())
+}
+
+pub fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| err!(Internal, "cannot encode a record: {error}"))
+}
+
+pub fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| err!(Internal, "a record in the data directory is damaged: {error}"))
+}

@@ -1,0 +1,131 @@
+//! What directories and files exist, on a disk or in an object store.
+
+mod local;
+mod location;
+mod object;
+mod operator;
+mod roots;
+mod transport;
+pub mod walk;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use location::{Location, Scheme, join};
+pub use operator::S3_OPTIONS;
+pub use roots::AllowedRoots;
+use tokio::sync::Semaphore;
+
+use crate::error::Result;
+use crate::metrics::Traffic;
+
+pub type Options = HashMap<String, String>;
+
+/// A directory tree. Paths are relative to its root; a directory's ends in `/`, and the root's is empty.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Whether listings come in byte order, and can be recursive and start after a key.
+    fn is_ordered(&self) -> bool;
+
+    fn list(&self, request: ListRequest) -> Box<dyn Listing>;
+
+    /// Looks at one directory, with one listing of it. Any answer but a clear one is an error.
+    async fn probe(&self, directory: &str) -> Result<Presence>;
+}
+
+/// A [`Store`] whose files can be read and changed.
+#[async_trait]
+pub trait FileStore: Store {
+    /// The data files at any depth of a directory, sorted, with paths relative to it.
+    async fn data_files(&self, directory: &str) -> Result<Vec<DataFile>>;
+
+    /// An operator that reads the file, and the file's path for it.
+    fn locate(&self, file: &str) -> Result<(opendal::Operator, String)>;
+
+    async fn create_directory(&self, directory: &str) -> Result<()>;
+
+    async fn delete(&self, files: Vec<String>) -> Result<()>;
+
+    /// Deletes a directory and all that it holds.
+    async fn purge(&self, directory: &str) -> Result<()>;
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ListRequest {
+    pub directory: String,
+    pub recursive: bool,
+    /// Relative to the directory.
+    pub after: Option<String>,
+    pub limit: Option<usize>,
+}
+
+#[async_trait]
+pub trait Listing: Send {
+    /// A page is empty only if it is the last.
+    async fn next_page(&mut self) -> Result<Page>;
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    /// Relative to the listed directory. A directory's ends in `/`, and the listed directory's own marker is empty.
+    pub paths: Vec<String>,
+    /// Names of symbolic links that lead nowhere.
+    pub dangling: Vec<String>,
+    pub more: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Absent,
+    Directory,
+    /// It, or a directory above it, is a symbolic link that leads nowhere: perhaps to a disk that is not mounted.
+    Dangling,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DataFile {
+    pub path: String,
+    pub bytes: u64,
+    pub modified_millis: Option<i64>,
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with(['_', '.'])
+}
+
+pub fn is_data_file(name: &str) -> bool {
+    !name.is_empty() && !is_hidden(name) && !name.ends_with("_$folder$")
+}
+
+/// Opens stores. All of them together stay within one limit of requests in flight.
+pub struct Storage {
+    client: reqwest::Client,
+    slots: Arc<Semaphore>,
+    pub concurrency: usize,
+    timeout: Duration,
+}
+
+impl Storage {
+    pub fn new(client: reqwest::Client, concurrency: usize, timeout: Duration) -> Self {
+        // Signers fetch their credentials through the process's default transport.
+        opendal::HttpTransporter::install_default(opendal_http_transport_reqwest::ReqwestTransport::new(
+            client.clone(),
+        ));
+        Self { client, slots: Arc::new(Semaphore::new(concurrency)), concurrency, timeout }
+    }
+
+    /// A place among the requests in flight, for a read that goes through no listing.
+    pub async fn slot(&self) -> Option<tokio::sync::SemaphorePermit<'_>> {
+        self.slots.acquire().await.ok()
+    }
+
+    pub fn open(&self, root: &Location, options: &Options, traffic: &Arc<Traffic>) -> Result<Arc<dyn FileStore>> {
+        if root.scheme == Scheme::File {
+            return Ok(Arc::new(local::LocalStore::new(root, Arc::clone(traffic))));
+        }
+        let line = transport::Line::new(self, root.scheme, Arc::clone(traffic));
+        Ok(Arc::new(object::ObjectStore::new(root, operator::build(root, options)?, line)))
+    }
+}

@@ -1,0 +1,78 @@
+//! Learns from flat listings how many keys a directory holds, and so whether listing it flat pays.
+
+/// A request takes about as long as sending this many entries does.
+const REQUEST_IN_ENTRIES: f64 = 250.0;
+/// A flat listing asks for this much more than it expects, so that it seldom ends short.
+const MARGIN: f64 = 1.25;
+/// A flat listing is a bet. It is made only if it should replace this many requests, or all that are left.
+const LEAST_REPLACED: f64 = 4.0;
+/// The weight of all earlier pages against the newest.
+const MEMORY: f64 = 0.7;
+
+/// Sums over the directories of one level that flat listings have shown.
+#[derive(Debug, Default, Clone)]
+struct Seen {
+    directories: f64,
+    keys: f64,
+    /// What listing each directory by itself would have cost.
+    walk_requests: f64,
+    walk_entries: f64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct FlatSize {
+    pub directories: usize,
+    pub keys: usize,
+    pub requests_replaced: usize,
+}
+
+#[derive(Debug)]
+pub struct Shape(Vec<Seen>);
+
+#[expect(clippy::cast_precision_loss, clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "estimates")]
+impl Shape {
+    pub fn new(depth: usize) -> Self {
+        Self(vec![Seen::default(); depth])
+    }
+
+    /// `keys` are sorted, and relative to a directory at level `base`. If `cut`, the last directories go on.
+    pub fn learn(&mut self, base: usize, keys: &[&str], cut: bool) {
+        let depth = self.0.len();
+        let mut directories = vec![0.0; depth + 1];
+        let mut previous = "";
+        for key in keys {
+            let shared =
+                key.bytes().zip(previous.bytes()).take_while(|(a, b)| a == b).filter(|(a, _)| *a == b'/').count();
+            let levels = base + shared + 1..=(base + super::level_of(key)).min(depth);
+            levels.for_each(|level| directories[level] += 1.0);
+            previous = key;
+        }
+        for (level, seen) in self.0.iter_mut().enumerate().skip(base + 1) {
+            let whole = match directories[level] {
+                count if !cut => count,
+                count if count < 2.0 => 0.0,
+                count => count - 0.5,
+            };
+            seen.directories = seen.directories * MEMORY + whole;
+            seen.keys = seen.keys * MEMORY + keys.len() as f64;
+            seen.walk_requests = seen.walk_requests * MEMORY + directories[level..depth].iter().sum::<f64>();
+            seen.walk_entries = seen.walk_entries * MEMORY + directories[level + 1..].iter().sum::<f64>();
+        }
+    }
+
+    /// How to list flat some of `available` sibling directories at `level`, if that beats listing each.
+    /// `fair_share` of them would spread the waiting work evenly over the requests in flight.
+    pub fn flat_size(&self, level: usize, available: usize, fair_share: usize, page: usize) -> Option<FlatSize> {
+        let seen = self.0.get(level).filter(|seen| seen.directories > 0.0)?;
+        let flat_cost = seen.keys * MARGIN * (1.0 + REQUEST_IN_ENTRIES / page as f64);
+        if flat_cost > 0.8 * (seen.walk_requests * REQUEST_IN_ENTRIES + seen.walk_entries) {
+            return None;
+        }
+        let (keys, requests) = (seen.keys / seen.directories, seen.walk_requests / seen.directories);
+        let fit = (page as f64 / (keys * MARGIN)) as usize;
+        let directories = fair_share.max((LEAST_REPLACED / requests).ceil() as usize).min(fit).min(available);
+        let requests_replaced = (directories as f64 * requests) as usize;
+        let keys = ((directories as f64 * keys * MARGIN) as usize + 16).min(page);
+        (requests_replaced >= 2).then_some(FlatSize { directories, keys, requests_replaced })
+    }
+}
