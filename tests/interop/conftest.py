@@ -1,0 +1,39 @@
+"""The servers that tests share. One that is missing fails its tests."""
+
+import pytest
+
+import harness
+import servers
+
+
+@pytest.fixture(scope="session")
+def lab():
+    """The stand-in store and REST catalog, for delays and faults."""
+    with harness.lab() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def lab_gateway(lab):
+    with harness.gateway(lab.options) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as running:
+        yield running
+
+
+@pytest.fixture
+def lake(tmp_path):
+    """An empty directory that `gateway` allows as a location."""
+    (tmp_path / "lake").mkdir()
+    return (tmp_path / "lake").resolve()
+
+
+@pytest.fixture
+def gateway(lake):
+    """On the embedded catalog."""
+    with harness.gateway({}, "--allow-root", str(lake)) as running:
+        yield running
