@@ -1,0 +1,532 @@
+"""Who may do what: roles, table patterns, ceilings, logins, tokens, and where secrets must not show."""
+
+import json
+import shutil
+import time
+from itertools import count
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from operations import (
+    Raw,
+    action,
+    basic,
+    command,
+    field,
+    http_server,
+    lakemend,
+    limits,
+    load,
+    packed,
+    pick,
+    preparation,
+    proxied,
+    query,
+    run_id_in,
+    section,
+    serve,
+    token_of,
+    user,
+    write_partitions,
+)
+from servers import wait_until
+
+ROLES = ["reader", "operator", "admin"]
+PASSWORD = "correct horse: battery ü"
+numbers = count()
+
+
+@pytest.fixture(scope="module")
+def password_hash():
+    return lakemend("hash-password", stdin=PASSWORD + "\n").stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, password_hash):
+    users = [user(role, role) for role in ROLES] + [
+        user("person", "operator", password_hash=password_hash),
+        user("narrow", "admin", tables=["paimon.mixed.open*", "paimon.own.*"]),
+        user("capped", "admin", max_drops=1),
+    ]
+    with serve(tmp_path_factory.mktemp("access"), "".join(users)) as running:
+        for database in ("mixed", "own", "vault"):
+            running.user("admin").rows(f"CREATE DATABASE {database}")
+        for table in ("mixed.open", "mixed.hidden", "vault.hidden"):
+            drifted(running, table)
+        yield running
+
+
+def drifted(server, table=None):
+    """A table with dt=1 in step, dt=2 and dt=3 gone, and dt=4 unregistered; and the run that registered three."""
+    table, admin = table or f"default.t{next(numbers)}", server.user("admin")
+    root = server.directory / "lake" / table
+    write_partitions(root, 1, 2, 3)
+    admin.create(table, root)
+    run_id = admin.column(f"MSCK REPAIR TABLE {table}", "run_id")[0]
+    shutil.rmtree(root / "dt=2")
+    shutil.rmtree(root / "dt=3")
+    write_partitions(root, 4)
+    return table, run_id
+
+
+def state(server, table):
+    admin = server.user("admin")
+    files = sorted((server.directory / "lake" / table).rglob("*"))
+    return admin.partitions(table), admin.rows("SHOW TABLES"), admin.rows("SHOW DATABASES"), files
+
+
+BEFORE = ["dt=1", "dt=2", "dt=3"]
+STATEMENTS = {
+    "SELECT * FROM {t} WHERE dt = '1'": "reader",
+    "SHOW PARTITIONS {t}": "reader",
+    "SHOW CREATE TABLE {t}": "reader",
+    "DESCRIBE {t}": "reader",
+    "SELECT * FROM partition_drift('{t}')": "reader",
+    "MSCK REPAIR TABLE {t} SYNC PARTITIONS DRY RUN": "reader",
+    "MSCK REPAIR DATABASE default LIKE '{name}' DRY RUN": "reader",
+    "EXPLAIN MSCK REPAIR TABLE {t}": "reader",
+    "CALL sys.repair_partitions(table => '{t}', dry_run => true)": "reader",
+    "CALL sys.undo_repair(run_id => '{run}', dry_run => true)": "reader",
+    "MSCK REPAIR TABLE {t}": "operator",
+    "REPAIR TABLE {t} DROP PARTITIONS": "operator",
+    "MSCK REPAIR DATABASE default LIKE '{name}' SYNC PARTITIONS WITH (on_failed = 'report')": "operator",
+    "EXPLAIN ANALYZE MSCK REPAIR TABLE {t}": "operator",
+    "ALTER TABLE {t} RECOVER PARTITIONS": "operator",
+    "CALL sys.repair_partitions(table => '{t}')": "operator",
+    "CALL system.sync_partition_metadata('default', '{name}', 'FULL')": "operator",
+    "CALL sys.undo_repair(run_id => '{run}')": "operator",
+    "INSERT INTO {t} VALUES (7, '7')": "admin",
+    "INSERT OVERWRITE {t} VALUES (7, '1')": "admin",
+    "EXPLAIN ANALYZE INSERT INTO {t} VALUES (7, '7')": "admin",
+    "ALTER TABLE {t} ADD PARTITION (dt = '9')": "admin",
+    "ALTER TABLE {t} DROP PARTITION (dt = '1') PURGE": "admin",
+    "TRUNCATE TABLE {t} PARTITION (dt = '1')": "admin",
+    "CREATE TABLE {t}_new (id BIGINT, dt STRING) PARTITIONED BY (dt)": "admin",
+    "DROP TABLE {t}": "admin",
+    "CREATE DATABASE {name}": "admin",
+}
+
+
+@pytest.mark.parametrize(("template", "least"), STATEMENTS.items())
+def test_a_statement_needs_its_role_and_no_more(server, template, least):
+    table, run_id = drifted(server)
+    statement = template.format(t=table, name=table.removeprefix("default."), run=run_id)
+    before = state(server, table)
+    for role in ROLES[: ROLES.index(least)]:
+        assert f"needs the role {least}" in server.user(role).error(statement)
+        update = field(1, command("CommandStatementUpdate", statement))
+        assert Raw(server, token_of(role)).status("DoPut", update)[0] == "PERMISSION_DENIED"
+    if least == "reader":
+        assert all(server.user(role).rows(statement) for role in ROLES)
+    assert state(server, table) == before
+    if least != "reader":
+        server.user(least).rows(statement)
+        listed = table.removeprefix("default.") in server.user("admin").column("SHOW TABLES", "table_name")
+        assert not listed or state(server, table) != before
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT * FROM mixed.hidden",
+        "SELECT * FROM PAIMON.MIXED.HIDDEN",
+        "SELECT * FROM vault.hidden",
+        "SELECT * FROM vault.absent",
+        "SELECT (SELECT count(*) FROM mixed.hidden)",
+        "SELECT 1 WHERE EXISTS (SELECT 1 FROM mixed.hidden)",
+        "WITH c AS (SELECT * FROM mixed.hidden) SELECT * FROM c",
+        "SELECT dt FROM mixed.open UNION ALL SELECT dt FROM mixed.hidden",
+        "EXPLAIN SELECT * FROM mixed.hidden",
+        "EXPLAIN ANALYZE SELECT * FROM mixed.hidden",
+        "SELECT * FROM partition_drift('mixed.hidden')",
+        "WITH c AS (SELECT * FROM partition_drift('mixed.hidden')) SELECT count(*) FROM c",
+        "MSCK REPAIR TABLE mixed.hidden",
+        "MSCK REPAIR TABLE mixed.hidden DRY RUN",
+        "EXPLAIN MSCK REPAIR TABLE mixed.hidden",
+        "EXPLAIN ANALYZE MSCK REPAIR TABLE mixed.hidden",
+        "MSCK REPAIR DATABASE vault",
+        "CALL sys.repair_partitions(table => 'mixed.hidden')",
+        "CALL system.sync_partition_metadata('mixed', 'hidden', 'FULL')",
+        "SHOW PARTITIONS mixed.hidden",
+        "SHOW CREATE TABLE mixed.hidden",
+        "DESCRIBE mixed.hidden",
+        "INSERT INTO mixed.hidden VALUES (1, '1')",
+        "INSERT INTO mixed.open SELECT * FROM mixed.hidden",
+        "ALTER TABLE mixed.hidden DROP PARTITION (dt = '1')",
+        "ANALYZE TABLE mixed.hidden COMPUTE STATISTICS",
+        "TRUNCATE TABLE mixed.hidden",
+        "CREATE TABLE mixed.other (id BIGINT, dt STRING) PARTITIONED BY (dt)",
+        "DROP TABLE mixed.hidden",
+        "DROP DATABASE mixed",
+    ],
+)
+def test_no_wrapper_gets_round_the_table_patterns(server, statement):
+    assert "outside the tables of the user narrow" in server.user("narrow").error(statement)
+    assert server.user("admin").partitions("mixed.hidden") == BEFORE
+
+
+def test_a_hidden_table_cannot_be_read_through_its_location(server):
+    location = server.directory / "lake" / "mixed.hidden"
+    narrow = server.user("narrow")
+    assert "overlap" in narrow.error(f"CREATE EXTERNAL TABLE own.copy STORED AS PARQUET LOCATION '{location}'")
+    assert narrow.error(f"SELECT * FROM '{location}/dt=1/part.parquet'")
+    narrow.rows("CREATE TABLE own.borrower (id BIGINT, dt STRING) PARTITIONED BY (dt)")
+    assert narrow.error(f"ALTER TABLE own.borrower ADD PARTITION (dt = '1') LOCATION '{location}/dt=1'")
+
+
+def test_a_database_repair_passes_over_hidden_tables(server):
+    rows = server.user("narrow").rows("MSCK REPAIR DATABASE mixed")
+    assert [(row["table_name"], row["partition_name"]) for row in rows] == [("mixed.open", "dt=4")]
+    assert server.user("admin").partitions("mixed.hidden") == BEFORE
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SHOW DATABASES",
+        "SHOW TABLES",
+        "SHOW TABLES IN mixed",
+        "SELECT * FROM information_schema.schemata",
+        "SELECT * FROM information_schema.tables",
+        "SELECT * FROM information_schema.columns",
+        "SELECT * FROM system.repair.runs",
+        "SELECT * FROM system.repair.changes",
+    ],
+)
+def test_listings_and_history_show_only_what_the_caller_may_see(server, statement):
+    everything, shown = (str(server.user(name).rows(statement)) for name in ("admin", "narrow"))
+    assert "hidden" in everything or "vault" in everything
+    assert "mixed" in shown
+    # The caller's own statements may name any table.
+    rows = [row | {"statement": None} for row in server.user("narrow").rows(statement)]
+    assert "hidden" not in str(rows) and "vault" not in str(rows)
+
+
+def test_flight_metadata_shows_only_what_the_caller_may_see(server):
+    with server.user("narrow").connect() as connection:
+        shown = str(connection.adbc_get_objects().read_all().to_pylist())
+        with pytest.raises(Exception, match="(?i)not.found|outside"):
+            connection.adbc_get_table_schema("hidden", db_schema_filter="mixed")
+    assert "'open'" in shown and "hidden" not in shown and "vault" not in shown
+
+
+def test_a_run_on_a_hidden_table_cannot_be_undone_or_looked_up(server):
+    table, run_id = drifted(server)
+    narrow = server.user("narrow")
+    assert "has no run" in narrow.error(f"CALL sys.undo_repair(run_id => '{run_id}')")
+    assert "no run" in narrow.error(f"CALL sys.cancel(run_id => '{run_id}')")
+    assert narrow.rows(f"SELECT * FROM system.repair.changes WHERE run_id = '{run_id}'") == []
+    assert server.user("admin").partitions(table) == BEFORE
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "MSCK REPAIR TABLE {t} SYNC PARTITIONS WITH (max_drops = 100)",
+        "MSCK REPAIR TABLE {t} DROP PARTITIONS WHERE dt > '0' WITH (max_drops = '100%')",
+        "EXPLAIN ANALYZE MSCK REPAIR TABLE {t} SYNC PARTITIONS WITH (max_drops = 100)",
+        "MSCK REPAIR DATABASE default LIKE '{name}' SYNC PARTITIONS WITH (max_drops = 100)",
+        "CALL sys.repair_partitions(table => '{t}', mode => 'SYNC', options => 'max_drops=100')",
+        "CALL system.sync_partition_metadata('default', '{name}', 'FULL')",
+        "CALL sys.undo_repair(run_id => '{run}')",
+        "ALTER TABLE {t} DROP PARTITION (dt = '2'), PARTITION (dt = '3')",
+    ],
+)
+def test_no_statement_raises_the_ceiling_on_drops(server, template):
+    table, run_id = drifted(server)
+    statement = template.format(t=table, name=table.removeprefix("default."), run=run_id)
+    assert "max_drops = 1 of the user capped" in server.user("capped").error(statement)
+    assert server.user("admin").partitions(table) == BEFORE
+
+
+def test_the_ceiling_allows_what_is_under_it_and_shows_in_a_dry_run(server):
+    table, capped = drifted(server)[0], server.user("capped")
+    assert "would_fail" in capped.column(f"SELECT action FROM partition_drift('{table}')")
+    assert capped.changes(f"MSCK REPAIR TABLE {table} DROP PARTITIONS WHERE dt = '2'") == [("dropped", "dt=2")]
+
+
+@pytest.mark.parametrize("name", ["reader", "narrow", "capped"])
+def test_a_prepared_handle_gives_no_more_rights(server, name):
+    table, raw = drifted(server)[0], Raw(server, token_of(name))
+    handle = raw.prepare(f"MSCK REPAIR TABLE {table} SYNC PARTITIONS WITH (max_drops = 100)")
+    for method, message in [
+        ("GetFlightInfo", command("CommandPreparedStatementQuery", handle)),
+        ("DoPut", field(1, command("CommandPreparedStatementUpdate", handle))),
+    ]:
+        assert raw.status(method, message)[0] == "PERMISSION_DENIED"
+    assert server.user("admin").partitions(table) == BEFORE
+
+
+METADATA = ["Catalogs", "DbSchemas", "Tables", "TableTypes", "SqlInfo", "XdbcTypeInfo", "PrimaryKeys"]
+CALLS = {
+    "Handshake": ("Handshake", b""),
+    "ListFlights": ("ListFlights", b""),
+    "ListActions": ("ListActions", b""),
+    "GetFlightInfo": ("GetFlightInfo", query("SELECT 1")),
+    "PollFlightInfo": ("PollFlightInfo", query("SELECT 1")),
+    "GetSchema": ("GetSchema", query("SELECT 1")),
+    "DoGet": ("DoGet", field(1, packed("TicketStatementQuery"))),
+    "DoPut": ("DoPut", field(1, command("CommandStatementUpdate", "SELECT 1"))),
+    "DoExchange": ("DoExchange", b""),
+    "CreatePreparedStatement": ("DoAction", preparation("SELECT 1")),
+    **{f"Get{name}": ("GetFlightInfo", command(f"CommandGet{name}")) for name in METADATA},
+    **{
+        name: ("DoAction", action(name))
+        for name in ("ClosePreparedStatement", "CancelFlightInfo", "SetSessionOptions", "GetSessionOptions")
+    },
+    "CloseSession": ("DoAction", action("CloseSession")),
+}
+
+
+@pytest.fixture(scope="module")
+def expired(tmp_path_factory):
+    """A client whose login has run out."""
+    with serve(tmp_path_factory.mktemp("expiry"), limits(login_lifetime="1s") + user("brief", "admin")) as running:
+        raw = Raw(running).log_in("brief", token_of("brief"))
+        wait_until(lambda: raw.status("ListActions")[0] != "OK")
+        yield raw
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_each_flight_call_needs_live_credentials(server, expired, call):
+    for raw in (Raw(server), Raw(server, "made-up"), expired):
+        assert raw.status(*CALLS[call])[0] == "UNAUTHENTICATED"
+    assert Raw(server, token_of("reader")).status(*CALLS[call])[0] != "UNAUTHENTICATED"
+
+
+@pytest.mark.parametrize("statement", ["SELECT 1", "SHOW TABLES"])
+def test_a_ticket_works_only_for_its_owner(server, statement):
+    owner, other = Raw(server, token_of("reader")), Raw(server, token_of("admin"))
+    info = owner.call("GetFlightInfo", query(statement))[0]
+    assert other.status("DoGet", pick(info, 3, 1))[0] == "NOT_FOUND"
+    assert other.status("DoAction", action("CancelFlightInfo", field(1, info)))[0] == "NOT_FOUND"
+    assert Raw(server).status("DoGet", pick(info, 3, 1))[0] == "UNAUTHENTICATED"
+    assert len(owner.call("DoGet", pick(info, 3, 1))) >= 2
+
+
+def test_a_prepared_handle_works_only_for_its_owner(server):
+    owner, other = Raw(server, token_of("reader")), Raw(server, token_of("admin"))
+    handle = owner.prepare("SELECT 1")
+    descriptor = command("CommandPreparedStatementQuery", handle)
+    for method in ("GetFlightInfo", "PollFlightInfo", "GetSchema"):
+        assert other.status(method, descriptor)[0] == "NOT_FOUND"
+    for put in (descriptor, command("CommandPreparedStatementUpdate", handle)):
+        assert other.status("DoPut", field(1, put))[0] == "NOT_FOUND"
+    close = packed("ActionClosePreparedStatementRequest", field(1, handle))
+    other.call("DoAction", action("ClosePreparedStatement", close))
+    assert owner.status("GetFlightInfo", descriptor)[0] == "OK"
+
+
+def test_only_its_owner_or_an_admin_stops_a_run(tmp_path, lab):
+    load(lab, [1])
+    users = user("owner", "operator") + user("peer", "operator") + user("admin", "admin")
+    with proxied(lab) as proxy, serve(tmp_path, users, options=proxy.options) as server, proxy.holding("store") as hold:
+        owner, peer = Raw(server, token_of("owner")), Raw(server, token_of("peer"))
+        poll = owner.call("PollFlightInfo", query("MSCK REPAIR TABLE db.t"))[0]
+        hold.reached()
+        assert peer.status("PollFlightInfo", pick(poll, 2))[0] == "NOT_FOUND"
+        assert peer.status("DoAction", action("CancelFlightInfo", field(1, pick(poll, 1))))[0] == "NOT_FOUND"
+        cancel = f"CALL sys.cancel(run_id => '{server.user('peer').runs()[0]['run_id']}')"
+        assert "needs the role admin" in server.user("peer").error(cancel)
+        server.user("admin").rows(cancel)
+        [run] = wait_until(lambda: server.user("owner").runs("status = 'cancelled'"))
+        assert (run["user_name"], "cancelled by admin" in run["error"]) == ("owner", True)
+
+
+def test_a_password_logs_in_through_adbc_and_the_command_line(server):
+    table = drifted(server)[0]
+    [run_id] = server.login("person", PASSWORD).column(f"MSCK REPAIR TABLE {table}", "run_id")
+    statement = f"SELECT user_name FROM system.repair.runs WHERE run_id = '{run_id}'"
+    arguments = ["sql", "--url", server.url, "--user", "person", "--format", "csv", statement]
+    assert lakemend(*arguments, LAKEMEND_PASSWORD=PASSWORD).stdout.split() == ["user_name", "person"]
+    assert lakemend(*arguments, LAKEMEND_PASSWORD="wrong").returncode == 1
+
+
+def test_a_long_lived_token_outlives_logins_and_restarts(tmp_path):
+    printed = lakemend("new-token").stdout.splitlines()
+    token = next(word for line in printed for word in line.split() if word.startswith("lakemend_"))
+    stored = next(line for line in printed if line.startswith("token_hash"))
+    assert token not in stored
+    config = limits(login_lifetime="0s") + section("[[users]]", name="script", role="reader") + stored
+    for _ in range(2):
+        with serve(tmp_path, config) as server:
+            assert server.bearer(token).column("SELECT 1") == [1]
+            assert lakemend("sql", "--url", server.url, "SELECT 1", LAKEMEND_TOKEN=token).returncode == 0
+            assert Raw(server, stored.split('"')[1]).status("ListActions")[0] == "UNAUTHENTICATED"
+
+
+def test_a_wrong_user_and_a_wrong_password_are_answered_alike(server):
+    answers = {Raw(server).status("Handshake", b"", basic(name, "guess")) for name in ("person", "reader", "nobody")}
+    assert [code for code, _ in answers] == ["UNAUTHENTICATED"]
+    assert Raw(server).status("Handshake", b"", basic("admin", PASSWORD)) in answers
+
+
+def test_failed_logins_are_limited_whether_or_not_the_user_exists(tmp_path):
+    with serve(tmp_path, user("known", "reader") + user("bystander", "reader")) as server:
+        raw = Raw(server)
+        known, unknown = ([raw.status("Handshake", b"", basic(name, n)) for n in range(12)] for name in ("known", "x"))
+        assert known == unknown
+        assert [code for code, _ in known] == ["UNAUTHENTICATED"] * 10 + ["RESOURCE_EXHAUSTED"] * 2
+        assert raw.status("Handshake", b"", basic("known", token_of("known")))[0] == "RESOURCE_EXHAUSTED"
+        assert server.login("bystander", token_of("bystander")).column("SELECT 1") == [1]
+
+
+class Provider:
+    """An OIDC provider, and a server that trusts it."""
+
+    def __init__(self):
+        self.keys = {"RS256": rsa.generate_private_key(65537, 2048), "ES256": ec.generate_private_key(ec.SECP256R1())}
+        self.url = self.server = None
+
+    def answer(self, request):
+        keys = [
+            jwt.get_algorithm_by_name(name[:5]).to_jwk(key.public_key(), as_dict=True) | {"kid": name}
+            for name, key in self.keys.items()
+        ]
+        pages = {"/.well-known/openid-configuration": {"jwks_uri": f"{self.url}/keys"}, "/keys": {"keys": keys}}
+        return 200, json.dumps(pages[request.path]).encode()
+
+    def token(self, algorithm="RS256", key=None, kid=None, **changed):
+        claims = {"iss": self.url, "aud": "lakemend", "sub": "ada", "exp": int(time.time()) + 3600}
+        claims |= {"realm": {"roles": ["offline", "reader"]}} | changed
+        claims = {name: value for name, value in claims.items() if value is not None}
+        return jwt.encode(claims, key or self.keys.get(algorithm), algorithm, {"kid": kid or algorithm})
+
+    def code(self, token):
+        return Raw(self.server, token).status("GetFlightInfo", query("SELECT 1"))[0]
+
+
+@pytest.fixture(scope="module")
+def provider(tmp_path_factory):
+    provider = Provider()
+    with http_server(provider.answer) as provider.url:
+        oidc = section("[oidc]", issuer=provider.url, audience="lakemend", role_claim="realm.roles", max_drops=1)
+        with serve(tmp_path_factory.mktemp("oidc"), oidc + user("admin", "admin")) as provider.server:
+            yield provider
+
+
+@pytest.mark.parametrize("algorithm", ["RS256", "ES256"])
+def test_a_jwt_gives_its_user_and_the_role_of_its_claim(provider, algorithm):
+    server, table = provider.server, drifted(provider.server)[0]
+    assert "needs the role operator" in server.bearer(provider.token(algorithm)).error(f"MSCK REPAIR TABLE {table}")
+    operator = server.bearer(provider.token(algorithm, realm={"roles": "operator"}))
+    refusal = operator.error(f"MSCK REPAIR TABLE {table} SYNC PARTITIONS")
+    assert "max_drops = 1" in refusal
+    assert operator.runs(f"run_id = '{run_id_in(refusal)}'")[0]["user_name"] == "ada"
+    assert operator.changes(f"MSCK REPAIR TABLE {table}") == [("added", "dt=4")]
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"iss": "someone-else"},
+        {"iss": None},
+        {"aud": "another-service"},
+        {"aud": None},
+        {"exp": 1_000_000_000},
+        {"exp": None},
+        {"nbf": 9_000_000_000},
+        {"sub": None},
+    ],
+    ids=str,
+)
+def test_a_jwt_with_a_wrong_claim_is_refused(provider, claims):
+    assert provider.code(provider.token(**claims)) == "UNAUTHENTICATED"
+
+
+@pytest.mark.parametrize("realm", [None, {"roles": ["superuser"]}])
+def test_a_jwt_with_no_known_role_is_refused(provider, realm):
+    assert provider.code(provider.token(realm=realm)) == "PERMISSION_DENIED"
+
+
+def test_a_jwt_that_the_provider_did_not_sign_is_refused(provider):
+    public = (
+        provider.keys["RS256"].public_key().public_bytes(serialization.Encoding.DER, serialization.PublicFormat.PKCS1)
+    )
+    stranger = rsa.generate_private_key(65537, 2048)
+    forged = [
+        provider.token("HS256", key=public.hex(), kid="RS256"),
+        provider.token("none", kid="RS256"),
+        provider.token(key=stranger),
+        provider.token(key=stranger, kid="unlisted"),
+        "a.b.c",
+    ]
+    assert {provider.code(token) for token in forged} == {"UNAUTHENTICATED"}
+
+
+def test_a_new_key_of_the_provider_is_picked_up(provider):
+    assert provider.code(provider.token()) == "OK"
+    key = provider.keys["ES256-next"] = ec.generate_private_key(ec.SECP256R1())
+    assert wait_until(lambda: provider.code(provider.token("ES256", key, "ES256-next")) == "OK")
+
+
+def test_a_jwt_user_does_not_own_the_tickets_of_a_configured_namesake(provider):
+    ticket = Raw(provider.server, token_of("admin")).ticket("SELECT 1")
+    assert Raw(provider.server, provider.token(sub="admin")).status("DoGet", ticket)[0] == "NOT_FOUND"
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_users", "missing"),
+    [
+        ("--listen 127.0.0.1:0", False, []),
+        ("--listen [::1]:0", False, []),
+        ("--listen 0.0.0.0:0", False, ["--allow-plaintext", "--allow-anonymous"]),
+        ("--listen [::]:0", True, ["--allow-plaintext"]),
+        ("--listen 0.0.0.0:0 --allow-plaintext", False, ["--allow-anonymous"]),
+        ("--listen 0.0.0.0:0 --allow-anonymous", False, ["--allow-plaintext"]),
+        ("--listen 0.0.0.0:0 --allow-plaintext", True, []),
+        ("--listen 0.0.0.0:0 --allow-plaintext --allow-anonymous", False, []),
+        ("--catalog-listen 0.0.0.0:0", True, ["--allow-plaintext"]),
+    ],
+)
+def test_off_loopback_needs_tls_and_users(tmp_path, flags, has_users, missing):
+    (tmp_path / "lakemend.toml").write_text(user("ops", "admin") if has_users else "")
+    files = ["--config", tmp_path / "lakemend.toml", "--data-dir", tmp_path / "data"]
+    checked = lakemend("serve", "--check", *files, *flags.split())
+    assert checked.returncode == (2 if missing else 0)
+    assert [flag for flag in ("--allow-plaintext", "--allow-anonymous") if flag in checked.stderr] == missing
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        '[options]\n"s3.secret-key" = hush-hush',
+        '[options]\n"s3.secret-kee" = "hush-hush"',
+        '[options]\n"s3.secret-key" = ["hush-hush"]',
+        '[[users]]\nname = "a"\nrole = "admin"\npassword = "hush-hush"',
+        '[[users]]\nname = "a"\nrole = "admin"\npassword_hash = "hush-hush"',
+        '[[users]]\nname = "a"\nrole = "admin"\ntoken_hash = "hush-hush"',
+    ],
+)
+def test_a_config_error_shows_no_secret(tmp_path, config):
+    (tmp_path / "lakemend.toml").write_text(config)
+    checked = lakemend("serve", "--check", "--config", tmp_path / "lakemend.toml")
+    assert checked.returncode == 2 and "hush-hush" not in checked.stdout + checked.stderr
+
+
+def test_the_secrets_of_users_and_catalogs_show_nowhere(tmp_path, lab, password_hash):
+    config = user("ops", "admin", password_hash=password_hash)
+    options = {"fs.oss.accessKeySecret": "hush-oss", "s3.secret-key": "hush-s3"}
+    with serve(tmp_path, config, "--http-listen", "127.0.0.1:0", options=lab.options, LAKEMEND_LOG="trace") as server:
+        raw, ops = Raw(server).log_in("ops", PASSWORD), server.user("ops")
+        seen = [raw.status("Handshake", b"", basic("ops", "hush-guess")), Raw(server, "hush-token").status("DoGet")]
+        for faults in ({"store": {"deny": "dt=1/"}}, {"catalog": {"fail": {"list": 401}}}):
+            load(lab, [1], [1], **faults)
+            seen.append(ops.error("MSCK REPAIR TABLE db.t WITH (collect_statistics = true)"))
+        load(lab, [], catalog={"options": options})
+        seen += [ops.rows("SHOW CREATE TABLE db.t"), ops.rows("EXPLAIN VERBOSE SELECT * FROM db.t"), ops.runs()]
+        seen += [ops.rows("SELECT * FROM information_schema.df_settings"), server.metrics(), server.log()]
+    secrets = ["hush", PASSWORD, password_hash, raw.token, token_of("ops"), "lab-token", "lab-secret", "Signature="]
+    assert [secret for secret in secrets if secret in str(seen)] == []
+
+
+def test_a_secret_in_a_statement_shows_nowhere(tmp_path):
+    with serve(tmp_path, LAKEMEND_LOG="debug") as server:
+        server.create("t", tmp_path / "lake" / "t", ", 's3.secret-key' = 'hush-1', 'my.password' = 'hush-2'")
+        server.rows("MSCK REPAIR TABLE t")
+        again = "CREATE TABLE t (id BIGINT, dt STRING) PARTITIONED BY (dt) WITH ('s3.secret-key' = 'hush-3')"
+        seen = [server.error(again), server.rows("SHOW CREATE TABLE t"), server.runs(), server.log()]
+    assert "s3.secret-key" in str(seen[1]) and "hush" not in str(seen)

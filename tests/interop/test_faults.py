@@ -1,0 +1,186 @@
+"""Breaks a SYNC at seeded random points. `LAKEMEND_FAULT_ROUNDS` and `LAKEMEND_FAULT_SEED` choose the rounds.
+
+Whatever happens, no partition with a directory is unregistered, the server starts again, and the next run converges.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+import harness
+from operations import PATIENCE, Raw, limits, load, proxied, query, serve
+
+ROUNDS = int(os.environ.get("LAKEMEND_FAULT_ROUNDS", "20"))
+SEED = os.environ.get("LAKEMEND_FAULT_SEED", "0")
+SYNC = "MSCK REPAIR TABLE db.t SYNC PARTITIONS WITH (max_drops = '100%')"
+ERROR = b"<Error><Code>Fault</Code><Message>injected</Message></Error>"
+
+
+class Restarting(ExitStack):
+    """Holds one server at a time on the same data directory."""
+
+    def __init__(self, *arguments, **keywords):
+        super().__init__()
+        self.new = lambda: serve(*arguments, **keywords)
+
+    def start(self):
+        self.close()
+        return self.enter_context(self.new())
+
+
+def names(values):
+    return {f"dt={value}" for value in values}
+
+
+def check_and_converge(server, registered, before, present):
+    """`registered()` reads the catalog, which held `before` when the broken run began."""
+    now = registered()
+    assert before & present <= now, "a partition with a directory was unregistered"
+    assert now <= before | present, "a partition with no directory was registered"
+    assert present <= now or before <= now, "a drop came before an add"
+    expected = [("added", name) for name in sorted(present - now)] + [
+        ("dropped", name) for name in sorted(now - present)
+    ]
+    assert server.changes(SYNC) == expected
+    assert registered() == present
+    return now
+
+
+def check_history(run, before, now):
+    """It may lag behind the catalog, and never runs ahead."""
+    assert run["added"] <= len(now - before) and run["dropped"] <= len(before - now), run
+    assert run["status"] in ("succeeded", "failed", "interrupted"), run
+
+
+def test_kill_9_during_a_sync_of_the_embedded_catalog(tmp_path):
+    root, present, outcomes = tmp_path / "lake" / "t", set(), Counter()
+    with Restarting(tmp_path, limits(catalog_requests=2), "--http-listen", "127.0.0.1:0") as servers:
+        server = servers.start()
+        root.mkdir()
+        server.rows("CREATE DATABASE db")
+        server.create("db.t", root)
+        for number in range(ROUNDS):
+            print(f"seed {SEED}, round {number}")
+            chance = random.Random(f"embedded {SEED} {number}")
+            before, present = present, names(chance.sample(range(6000), chance.randint(100, 2500)))
+            for name in present - before:
+                (root / name).mkdir()
+            for name in before - present:
+                (root / name).rmdir()
+
+            # The point is a count of requests and a short delay, so that it falls inside the run on any machine.
+            requests, raw = "lakemend_catalog_requests_total", Raw(server)
+            pages = len(before) // 1000 + 1
+            batches = sum(-(-len(change) // 1000) for change in (present - before, before - present))
+            point = server.metrics()[requests] + chance.randint(1, 1 + pages + batches)
+            call, ended = raw.start("GetFlightInfo", query(SYNC)), threading.Event()
+            call.add_done_callback(lambda _, ended=ended: ended.set())
+            while server.metrics()[requests] < point and not ended.wait(0.002):
+                pass
+            ended.wait(chance.uniform(0, 0.03))
+            server.kill()
+            raw.channel.close()
+
+            server = servers.start()
+            run = server.runs()[-1]
+            now = check_and_converge(server, lambda server=server: set(server.partitions("db.t")), before, present)
+            check_history(run, before, now)
+            outcomes[run["status"], "untouched" if now == before else "done" if now == present else "part"] += 1
+    print(dict(outcomes))
+    assert any(status == "interrupted" for status, _ in outcomes)
+
+
+class Fault:
+    """Strikes at the nth request of a kind, either before or after the request takes effect."""
+
+    def __init__(self, chance, server, requests):
+        self.server, self.kind = server, chance.choice(sorted(requests))
+        self.what = chance.choice(["kill", "kill", 403, 404, 500, 503, "hang up", "cut short", "not the protocol"])
+        self.nth, self.takes_effect = chance.randint(1, requests[self.kind]), chance.random() < 0.5
+        # What is retried lasts for a few requests, because waiting out every retry takes seconds.
+        self.length = sys.maxsize if self.what in ("kill", 403, 404) or chance.random() < 0.1 else chance.randint(1, 3)
+        self.seen, self.lock, self.busy = 0, threading.Condition(), 0
+
+    def __str__(self):
+        return f"{self.what} at {self.kind} request {self.nth}, for {self.length}; takes effect: {self.takes_effect}"
+
+    def __call__(self, kind, forward):
+        with self.lock:
+            self.seen += kind == self.kind
+            self.busy += 1
+            strikes = kind == self.kind and 0 <= self.seen - self.nth < self.length
+        try:
+            return self.strike(forward) if strikes else forward()
+        finally:
+            with self.lock:
+                self.busy -= 1
+                self.lock.notify_all()
+
+    def strike(self, forward):
+        _, body = forward() if self.takes_effect or self.what == "cut short" else (None, None)
+        if self.what == "kill":
+            self.server.kill()
+        replies = {"kill": None, "hang up": None, "not the protocol": (200, b"<html><body>Sign in</body></html>")}
+        if self.what == "cut short":
+            return 200, body[: len(body) // 2]
+        return replies.get(self.what, (self.what, ERROR))
+
+    def settle(self):
+        with self.lock:
+            assert self.lock.wait_for(lambda: not self.busy, PATIENCE)
+
+
+def test_faults_of_the_store_and_the_catalog_during_a_sync(tmp_path, lab):
+    outcomes = Counter()
+    with proxied(lab) as proxy, Restarting(tmp_path, options=proxy.options) as servers:
+        server = servers.start()
+        for number in range(ROUNDS):
+            chance = random.Random(f"stand-ins {SEED} {number}")
+            values = chance.sample(range(9000), 2500)
+            kept, gone, new = (
+                values[:300],
+                values[300 : 300 + chance.randint(1, 20)],
+                values[chance.randint(400, 2490) :],
+            )
+            load(lab, kept + new, kept + gone, store={"page": 200}, catalog={"page": 100})
+            before, present = names(kept + gone), names(kept + new)
+            requests = {
+                "store": len(present) // 200 + len(gone),
+                "catalog": 5,
+                "create": -(-len(new) // 1000),
+                "drop": 1,
+            }
+            fault = proxy.meddle = Fault(chance, server, requests)
+            print(f"seed {SEED}, round {number}: {fault}")
+            raw = Raw(server)
+            code, message = raw.status("GetFlightInfo", query(SYNC))
+            raw.channel.close()
+            fault.settle()
+            proxy.behave()
+            assert fault.seen >= fault.nth
+            if fault.what == "kill":
+                server = servers.start()
+            elif code != "OK":
+                assert "run id" in message and code != "INTERNAL", message
+
+            run = server.runs()[-1]
+            now = check_and_converge(server, lambda: set(lab.state()["registered"]), before, present)
+            check_history(run, before, now)
+            assert (run["status"] == "succeeded") == (code == "OK")
+            assert code != "OK" or now == present, "the run claimed to have finished"
+            assert lab.state()["store_writes"] == 0
+            outcomes[run["status"]] += 1
+    print(dict(outcomes))
+
+
+def test_a_small_load_ends_with_no_error():
+    root = Path(__file__).parents[2]
+    command = [sys.executable, root / "benches" / "load.py", "--clients", "8", "--seconds", "4"]
+    environment = os.environ | {"PYTHONPATH": str(root / "tests" / "lab"), "LAKEMEND": harness.binary()}
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert ran.returncode == 0 and "other errors: 0" in ran.stdout, ran.stdout + ran.stderr
