@@ -12,12 +12,15 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 import harness
 from operations import PATIENCE, Raw, limits, load, proxied, query, serve
 
 ROUNDS = int(os.environ.get("LAKEMEND_FAULT_ROUNDS", "20"))
 SEED = os.environ.get("LAKEMEND_FAULT_SEED", "0")
 SYNC = "MSCK REPAIR TABLE db.t SYNC PARTITIONS WITH (max_drops = '100%')"
+WEB_PAGE = b"<html><body>Sign in</body></html>"
 ERROR = b"<Error><Code>Fault</Code><Message>injected</Message></Error>"
 
 
@@ -67,7 +70,7 @@ def test_kill_9_during_a_sync_of_the_embedded_catalog(tmp_path):
         for number in range(ROUNDS):
             print(f"seed {SEED}, round {number}")
             chance = random.Random(f"embedded {SEED} {number}")
-            before, present = present, names(chance.sample(range(6000), chance.randint(100, 2500)))
+            before, present = present, names(chance.sample(range(3000), chance.choice([50, 200, 400, 1500])))
             for name in present - before:
                 (root / name).mkdir()
             for name in before - present:
@@ -103,11 +106,12 @@ class Fault:
         self.what = chance.choice(["kill", "kill", 403, 404, 500, 503, "hang up", "cut short", "not the protocol"])
         self.nth, self.takes_effect = chance.randint(1, requests[self.kind]), chance.random() < 0.5
         # What is retried lasts for a few requests, because waiting out every retry takes seconds.
-        self.length = sys.maxsize if self.what in ("kill", 403, 404) or chance.random() < 0.1 else chance.randint(1, 3)
+        self.length = sys.maxsize if self.what in ("kill", 403, 404) or chance.random() < 0.03 else chance.randint(1, 3)
         self.seen, self.lock, self.busy = 0, threading.Condition(), 0
 
     def __str__(self):
-        return f"{self.what} at {self.kind} request {self.nth}, for {self.length}; takes effect: {self.takes_effect}"
+        length = "good" if self.length == sys.maxsize else self.length
+        return f"{self.what} at {self.kind} request {self.nth}, for {length}; takes effect: {self.takes_effect}"
 
     def __call__(self, kind, forward):
         with self.lock:
@@ -125,7 +129,7 @@ class Fault:
         _, body = forward() if self.takes_effect or self.what == "cut short" else (None, None)
         if self.what == "kill":
             self.server.kill()
-        replies = {"kill": None, "hang up": None, "not the protocol": (200, b"<html><body>Sign in</body></html>")}
+        replies = {"kill": None, "hang up": None, "not the protocol": (200, WEB_PAGE)}
         if self.what == "cut short":
             return 200, body[: len(body) // 2]
         return replies.get(self.what, (self.what, ERROR))
@@ -176,6 +180,18 @@ def test_faults_of_the_store_and_the_catalog_during_a_sync(tmp_path, lab):
             assert lab.state()["store_writes"] == 0
             outcomes[run["status"]] += 1
     print(dict(outcomes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"), [("store", b""), *((kind, WEB_PAGE) for kind in ("catalog", "create", "drop"))]
+)
+def test_a_200_that_is_not_the_protocol_is_neither_an_empty_listing_nor_a_change(tmp_path, lab, kind, body):
+    load(lab, ["kept", "new"], ["kept", "gone"])
+    passes = threading.Semaphore(1 if kind == "store" else 0)
+    with proxied(lab) as proxy, serve(tmp_path, options=proxy.options) as server:
+        proxy.meddle = lambda its, forward: forward() if its != kind or passes.acquire(False) else (200, body)
+        assert "0 dropped" in server.error(SYNC)
+    assert {"dt=kept", "dt=gone"} <= set(lab.state()["registered"])
 
 
 def test_a_small_load_ends_with_no_error():

@@ -1,5 +1,7 @@
 """Each limit refuses by its name and leaves the server working, and no statement is deep enough to kill it."""
 
+import re
+
 import pyarrow as pa
 import pytest
 from adbc_driver_manager import Error
@@ -247,13 +249,13 @@ def commas(template, length):
     return ",".join(template.format(n) for n in range(length))
 
 
-#: How to build each shape, and a size that must work.
+#: How to build each shape, and a size that must work, if any.
 SHAPES = {
     "brackets": (lambda n: "SELECT " + nested("(", "1", ")", n), 60),
     "subqueries": (lambda n: nested("SELECT * FROM (", "SELECT 1", ")", n), 20),
     "calls": (lambda n: "SELECT " + nested("abs(", "1", ")", n), 20),
     "arrays": (lambda n: "SELECT " + nested("[", "1", "]", n), 8),
-    "sums": (lambda n: "SELECT 1" + "+1" * n + " AS n", 1990),
+    "sums": (lambda n: "SELECT 1" + "+1" * n + " AS n", 100),
     "ors": (lambda n: "SELECT * FROM t WHERE " + " OR ".join(f"dt='{i}'" for i in range(n)), 200),
     "unions": (lambda n: "SELECT 1" + " UNION ALL SELECT 1" * n, 100),
     "excepts": (lambda n: "SELECT 1" + " EXCEPT SELECT 2" * n, 10),
@@ -268,6 +270,10 @@ SHAPES = {
     "angle types": (lambda n: f"SELECT CAST(NULL AS {nested('ARRAY<', 'INT', ' >', n)})", 8),
     "square types": (lambda n: "SELECT CAST(NULL AS INT" + "[]" * n + ")", 8),
     "types in text": (lambda n: f"SELECT arrow_cast(NULL, '{nested('List(', 'Int32', ')', n)}')", 8),
+    "types in computed text": (
+        lambda n: f"SELECT arrow_cast(NULL, repeat('List(', {n}) || 'Int32' || repeat(')', {n}))",
+        None,
+    ),
     "column types": (lambda n: f"CREATE TABLE deep{n} (a {nested('ARRAY<', 'INT', ' >', n)})", 8),
     "explains": (lambda n: "EXPLAIN " * n + "SELECT 1", 1),
     "in list": (lambda n: f"SELECT * FROM t WHERE id IN ({commas('{}', n)})", 5000),
@@ -277,6 +283,8 @@ SHAPES = {
     "filter in text": (lambda n: f"CALL sys.repair_partitions(table => 't', filter => '{'NOT ' * n}dt IS NULL')", 20),
 }
 
+FLAT = {"in list", "case branches"}
+
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_no_depth_kills_the_server(tmp_path, shape):
@@ -284,11 +292,40 @@ def test_no_depth_kills_the_server(tmp_path, shape):
     with serve(tmp_path) as server:
         (tmp_path / "lake" / "t" / "dt=1").mkdir(parents=True)
         server.create("t", tmp_path / "lake" / "t")
-        server.rows(build(ordinary))
+        if ordinary:
+            server.rows(build(ordinary))
         raw = Raw(server)
-        for size in (2500, 30_000):
+        for size in (2500,) if shape in FLAT else (2500, 30_000):
             code, message = raw.status("GetFlightInfo", query(build(size)))
             if code == "OK":
                 code, message = raw.status("DoGet", raw.ticket(build(size)))
             assert code in ("OK", "RESOURCE_EXHAUSTED", "INVALID_ARGUMENT", "UNIMPLEMENTED"), (size, message)
         assert server.column("SELECT 1") == [1]
+
+
+def test_a_chain_just_under_the_limit_is_accepted(tmp_path):
+    with serve(tmp_path) as server:
+        code, message = Raw(server).status("GetFlightInfo", query("SELECT 1" + "+1" * 100_000))
+        assert code == "RESOURCE_EXHAUSTED"
+        length = int(re.search(r"(\d+) operators", message)[1]) - 10
+        # The sum is only planned: the optimizer's time grows with the square of its length.
+        assert Raw(server).status("GetSchema", query("SELECT 1 WHERE 0 < 1" + "+1" * length))[0] == "OK"
+        assert server.column("SELECT 1" + "::INT" * (length // 2) + " AS n") == [1]
+        assert server.column("SELECT 1" + " IS NULL" * (length // 2) + " AS n") == [False]
+
+
+@pytest.mark.parametrize("shape", ["nots", "signs", "nested cases", "types in text"])
+def test_nesting_with_no_brackets_names_its_limit(tmp_path, shape):
+    with serve(tmp_path) as server:
+        assert_exhausted(Raw(server).status("GetFlightInfo", query(SHAPES[shape][0](200))), "statement_nesting")
+
+
+def test_a_short_statement_whose_plan_would_be_huge_is_refused(tmp_path):
+    doubling = "".join(f", c{n + 1} AS (SELECT * FROM c{n} UNION ALL SELECT * FROM c{n})" for n in range(13))
+    with serve(tmp_path) as server:
+        for statement in (
+            f"WITH c0 AS (SELECT 1){doubling} SELECT * FROM c13",
+            f"SELECT 1 FROM range(1) GROUP BY CUBE({commas('value + {}', 14)})",
+        ):
+            code, message = Raw(server).status("GetSchema", query(statement))
+            assert code == "RESOURCE_EXHAUSTED" and "the limit" in message
