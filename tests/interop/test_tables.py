@@ -113,6 +113,32 @@ def test_an_unreadable_file_is_an_error_that_names_it(gateway, lake, kind):
     assert rows(gateway, "SELECT id FROM t WHERE k = 'a'") == [(1,)]
 
 
+def repaired_with(gateway, lake, kind, **columns):
+    (lake / "k=a").mkdir()
+    (pq if kind == "parquet" else orc).write_table(pa.table(columns), lake / "k=a" / "odd")
+    create(gateway, lake, kind)
+    gateway.sql("MSCK REPAIR TABLE t")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "orc"])
+def test_a_column_stored_in_another_case_is_read_and_an_absent_one_is_null(gateway, lake, kind):
+    repaired_with(gateway, lake, kind, Id=[1])
+    assert rows(gateway, "SELECT * FROM t") == [(1, None, "a")]
+    assert rows(gateway, "SELECT note FROM t") == [(None,)]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "orc"])
+def test_a_file_with_none_of_the_columns_is_an_error(gateway, lake, kind):
+    repaired_with(gateway, lake, kind, other=[1])
+    assert f"{lake}/k=a/odd" in refusal(gateway, "SELECT * FROM t")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "orc"])
+def test_a_stored_value_that_does_not_fit_is_an_error(gateway, lake, kind):
+    repaired_with(gateway, lake, kind, id=["1", "x"])
+    assert f"{lake}/k=a/odd" in refusal(gateway, "SELECT * FROM t")
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_insert_with_keys_last_and_in_another_order(gateway, kind):
     gateway.sql(

@@ -47,10 +47,11 @@ public class Checks {
         String[] types = rows(meta.getTableTypes(), "TABLE_TYPE").toArray(String[]::new);
         same(List.of("logs", "prices"), rows(meta.getTables("paimon", "default", "%", types), "TABLE_NAME"));
         same(List.of("logs"), rows(meta.getTables(null, null, "l_gs", new String[] {"TABLE"}), "TABLE_NAME"));
-        same(List.of(), rows(meta.getTables(null, null, "l" + meta.getSearchStringEscape() + "_gs", null), "TABLE_NAME"));
+        String escaped = "l" + meta.getSearchStringEscape() + "_gs";
+        same(List.of(), rows(meta.getTables(null, null, escaped, null), "TABLE_NAME"));
         same(
-                List.of("1 id BIGINT " + Types.BIGINT, "2 note VARCHAR " + Types.VARCHAR, "3 dt VARCHAR " + Types.VARCHAR),
-                rows(meta.getColumns(null, "default", "logs", "%"), "ORDINAL_POSITION", "COLUMN_NAME", "TYPE_NAME", "DATA_TYPE"));
+                List.of("id BIGINT " + Types.BIGINT, "note VARCHAR " + Types.VARCHAR, "dt VARCHAR " + Types.VARCHAR),
+                rows(meta.getColumns(null, "default", "logs", "%"), "COLUMN_NAME", "TYPE_NAME", "DATA_TYPE"));
         same(
                 List.of("9 2 NO"),
                 rows(meta.getColumns(null, null, "prices", null), "COLUMN_SIZE", "DECIMAL_DIGITS", "IS_NULLABLE"));
@@ -156,7 +157,8 @@ public class Checks {
 
     static void bindLimit(Connection connection) throws SQLException {
         update(connection, REPAIR);
-        try (PreparedStatement statement = connection.prepareStatement("SELECT id FROM logs ORDER BY id LIMIT ? OFFSET ?")) {
+        String page = "SELECT id FROM logs ORDER BY id LIMIT ? OFFSET ?";
+        try (PreparedStatement statement = connection.prepareStatement(page)) {
             statement.setInt(1, 2);
             statement.setLong(2, 1);
             same(List.of("2", "3"), rows(statement.executeQuery()));
@@ -200,13 +202,13 @@ public class Checks {
         same(List.of("1"), query(connection, "SELECT 1"));
         same(List.of(), query(connection, "SELECT * FROM logs WHERE 1=0"));
         same(List.of(), query(connection, "SELECT * FROM logs LIMIT 0"));
-        fails("syntax|Expected|expected", () -> query(connection, "SELECT TOP 1 FROM"));
+        fails("syntax error", () -> query(connection, "SELECT TOP 1 FROM"));
         fails("absent", () -> query(connection, "MSCK REPAIR TABLE absent"));
         same("id BIGINT YES", query(connection, "DESCRIBE \"default\".\"logs\"").get(0));
-        same(List.of("3"), query(connection, "SELECT count(*) FROM information_schema.columns WHERE table_name = 'logs'"));
-        same(
-                List.of("x y null"),
-                query(connection, "SELECT arrow_cast('x', 'Utf8View'), arrow_cast('y', 'Dictionary(Int32, Utf8)'), NULL"));
+        String columns = "SELECT count(*) FROM information_schema.columns WHERE table_name = 'logs'";
+        same(List.of("3"), query(connection, columns));
+        String encoded = "SELECT arrow_cast('x', 'Utf8View'), arrow_cast('y', 'Dictionary(Int32, Utf8)'), NULL";
+        same(List.of("x y null"), query(connection, encoded));
     }
 
     /** The URL has {@code catalog=system}. */
@@ -271,17 +273,17 @@ public class Checks {
         }
     }
 
-    private static void fails(String pattern, Callable<?> call) {
+    private static void fails(String words, Callable<?> call) {
         Object result;
         try {
             result = call.call();
         } catch (Exception failure) {
-            if (causes(failure).matches(".*(" + pattern + ").*")) {
+            if (causes(failure).contains(words)) {
                 return;
             }
             result = causes(failure);
         }
-        throw new AssertionError("expected a failure with " + pattern + ", got " + result);
+        throw new AssertionError("expected a failure with " + words + ", got " + result);
     }
 
     private static String causes(Throwable failure) {

@@ -48,9 +48,9 @@ public class Replay {
 
     public static void main(String[] args) throws Exception {
         Location server = Location.forGrpcInsecure("127.0.0.1", Integer.parseInt(args[0]));
+        var cookies = new ClientCookieMiddleware.Factory();
         try (BufferAllocator allocator = new RootAllocator();
-                FlightClient client =
-                        FlightClient.builder(allocator, server).intercept(new ClientCookieMiddleware.Factory()).build()) {
+                FlightClient client = FlightClient.builder(allocator, server).intercept(cookies).build()) {
             new Replay(allocator, client).run();
         }
     }
@@ -114,7 +114,9 @@ public class Replay {
         var result = Any.parseFrom(act("CreatePreparedStatement", request).get(0).getBody())
                 .unpack(FlightSql.ActionCreatePreparedStatementResult.class);
         return new Prepared(
-                result.getPreparedStatementHandle(), schema(result.getDatasetSchema()), schema(result.getParameterSchema()));
+                result.getPreparedStatementHandle(),
+                schema(result.getDatasetSchema()),
+                schema(result.getParameterSchema()));
     }
 
     private void close(Prepared prepared) {
@@ -143,7 +145,9 @@ public class Replay {
             writer.completed();
             try (PutResult answer = answers.read()) {
                 writer.getResult();
-                return answer == null ? ByteString.EMPTY : ByteString.copyFrom(answer.getApplicationMetadata().nioBuffer());
+                return answer == null
+                        ? ByteString.EMPTY
+                        : ByteString.copyFrom(answer.getApplicationMetadata().nioBuffer());
             }
         }
     }
