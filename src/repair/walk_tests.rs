@@ -244,9 +244,11 @@ fn a_wide_level_is_split_without_hints_whatever_its_names() {
             _ => format!("tenant_big_{n:07}"),
         }),
     ];
+    let mut poor = Vec::new();
     for (family, value) in families {
         let (plain, mixed) = compared((0..50_000).map(|n| format!("a={}/f", value(n))).collect(), 1);
         println!("{family}: {} requests in {} rounds, against {}", mixed.requests, mixed.rounds, plain.requests);
-        assert!(mixed.requests * 2 <= plain.requests * 5 && mixed.rounds * 4 <= plain.rounds, "{family}");
+        poor.extend((mixed.requests * 2 > plain.requests * 5 || mixed.rounds * 4 > plain.rounds).then_some(family));
     }
+    assert_eq!(poor, [""; 0]);
 }

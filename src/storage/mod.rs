@@ -5,6 +5,7 @@ mod location;
 mod object;
 mod operator;
 mod roots;
+mod skim;
 mod transport;
 pub mod walk;
 

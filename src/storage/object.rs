@@ -52,12 +52,12 @@ impl ObjectStore {
         Pages { lister: lister.map_err(|error| Error::from(&error)), gate, prefix, shown, more: true }
     }
 
-    async fn all_under(&self, directory: &str) -> Result<Vec<(String, opendal::Metadata)>> {
+    async fn all_under(&self, directory: &str) -> Result<Vec<(String, Option<opendal::Metadata>)>> {
         let mut pages =
             self.pages(&ListRequest { directory: directory.to_owned(), recursive: true, ..Default::default() });
         let mut all = Vec::new();
         while pages.more {
-            all.extend(pages.next(|path, entry| (path.to_owned(), entry.metadata().clone())).await?);
+            all.extend(pages.next(|path, entry| (path, entry.map(|entry| entry.metadata().clone()))).await?);
         }
         Ok(all)
     }
@@ -75,7 +75,9 @@ impl Store for ObjectStore {
     }
 
     fn list(&self, request: ListRequest) -> Box<dyn Listing> {
-        Box::new(self.pages(&request))
+        let pages = self.pages(&request);
+        pages.gate.state.lock().skimmed = matches!(self.root.scheme, Scheme::S3 | Scheme::Oss).then(Vec::new);
+        Box::new(pages)
     }
 
     async fn probe(&self, directory: &str) -> Result<Presence> {
@@ -91,6 +93,7 @@ impl FileStore for ObjectStore {
         let is_data = |path: &str| !path.split('/').any(is_hidden) && path.rsplit('/').next().is_some_and(is_data_file);
         let all = self.all_under(directory).await?.into_iter().filter(|(path, _)| is_data(path));
         let mut files: Vec<DataFile> = all
+            .filter_map(|(path, metadata)| Some((path, metadata?)))
             .map(|(path, metadata)| DataFile {
                 path,
                 bytes: metadata.content_length(),
@@ -136,6 +139,14 @@ impl FileStore for ObjectStore {
     }
 }
 
+fn relative(mut key: String, prefix: &str) -> Result<String> {
+    if !key.starts_with(prefix) {
+        bail!(Unavailable, "the store answered with {key}, which is not under it");
+    }
+    key.drain(..prefix.len());
+    Ok(key)
+}
+
 struct Pages {
     lister: Result<oio::Lister>,
     gate: Gate,
@@ -145,8 +156,8 @@ struct Pages {
 }
 
 impl Pages {
-    /// The next page that has entries, or the last.
-    async fn next<T>(&mut self, keep: impl Fn(&str, &oio::Entry) -> T) -> Result<Vec<T>> {
+    /// The next page that has entries, or the last. `keep` gets no entry for a key that was skimmed.
+    async fn next<T>(&mut self, keep: impl Fn(String, Option<&oio::Entry>) -> T) -> Result<Vec<T>> {
         let mut kept = Vec::new();
         while kept.is_empty() && self.more {
             self.read_page(&keep, &mut kept).await.map_err(|error| {
@@ -160,7 +171,11 @@ impl Pages {
         Ok(kept)
     }
 
-    async fn read_page<T>(&mut self, keep: &impl Fn(&str, &oio::Entry) -> T, kept: &mut Vec<T>) -> Result<()> {
+    async fn read_page<T>(
+        &mut self,
+        keep: &impl Fn(String, Option<&oio::Entry>) -> T,
+        kept: &mut Vec<T>,
+    ) -> Result<()> {
         let lister = self.lister.as_mut().map_err(|error| error.clone())?;
         let mut backoff = Backoff::new();
         self.gate.state.lock().open = true;
@@ -169,10 +184,7 @@ impl Pages {
                 Ok(None) => break false,
                 Ok(Some(entry)) => {
                     let key = if entry.path() == "/" { "" } else { entry.path() };
-                    let Some(path) = key.strip_prefix(&self.prefix) else {
-                        bail!(Unavailable, "the store answered with {key}, which is not under it");
-                    };
-                    kept.push(keep(path, &entry));
+                    kept.push(keep(relative(key.to_owned(), &self.prefix)?, Some(&entry)));
                     continue;
                 }
                 Err(error) => error,
@@ -192,6 +204,9 @@ impl Pages {
             self.gate.state.lock().open = true;
         };
         let mut state = self.gate.state.lock();
+        for key in state.skimmed.as_mut().map(std::mem::take).unwrap_or_default() {
+            kept.push(keep(relative(key, &self.prefix)?, None));
+        }
         if let Some(request) = state.last_request.take() {
             *state.answered.entry(request).or_default() += 1;
         }
@@ -202,7 +217,7 @@ impl Pages {
 #[async_trait]
 impl Listing for Pages {
     async fn next_page(&mut self) -> Result<Page> {
-        let paths = self.next(|path, _| path.to_owned()).await?;
+        let paths = self.next(|path, _| path).await?;
         Ok(Page { paths, dangling: Vec::new(), more: self.more })
     }
 }

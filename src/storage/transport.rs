@@ -14,6 +14,7 @@ use opendal_http_transport_reqwest::ReqwestTransport;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
+use super::skim::skim;
 use super::{Scheme, Storage};
 use crate::metrics::{Service, Traffic};
 
@@ -56,7 +57,12 @@ impl Line {
             let (head, mut body) = self.http.fetch(request).await?.into_parts();
             Ok(Response::from_parts(head, body.to_buffer().await?))
         };
-        let outcome = tokio::time::timeout(self.timeout, exchange).await.ok()?;
+        let started = std::time::Instant::now();
+        // The client's own time-out, of the same length, may come first.
+        let outcome = tokio::time::timeout(self.timeout, exchange)
+            .await
+            .ok()
+            .filter(|outcome| outcome.is_ok() || started.elapsed() < self.timeout)?;
         if let Ok(response) = &outcome {
             place.report(matches!(response.status(), StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS));
         }
@@ -67,6 +73,8 @@ impl Line {
 #[derive(Default)]
 pub struct GateState {
     pub open: bool,
+    /// If set, the keys of each reply are put here, and the lister sees none.
+    pub skimmed: Option<Vec<String>>,
     /// The lister asked for another page.
     pub turned_away: bool,
     pub timed_out: bool,
@@ -102,12 +110,19 @@ impl HttpTransport for Gate {
             let message = format!("the store gave no answer in {:?} (limits.request_timeout)", self.line.timeout);
             return Err(Error::new(ErrorKind::Unexpected, message).set_temporary());
         };
-        let (head, body) = response?.into_parts();
+        let (head, mut body) = response?.into_parts();
         // OpenDAL reads any well-formed reply as a listing with no entries, and that would mean "gone".
         let start = body.slice(..body.len().min(512)).to_bytes();
         if head.status == StatusCode::OK && !String::from_utf8_lossy(&start).contains(self.line.signature) {
             let message = "the reply is not a listing; check the endpoint, and any proxy before it";
             return Err(Error::new(ErrorKind::Unexpected, message).set_temporary());
+        }
+        if head.status == StatusCode::OK && self.state.lock().skimmed.is_some() {
+            let mut keys = Vec::new();
+            if let Some(skimmed) = skim(&body.to_bytes()) {
+                (keys, body) = (skimmed.keys, skimmed.rest.into());
+            }
+            self.state.lock().skimmed = Some(keys);
         }
         Ok(Response::from_parts(head, HttpBody::new(futures::stream::iter([Ok(body)]), None)))
     }

@@ -17,7 +17,7 @@ const REQUESTS_BETWEEN_SAMPLES: usize = 256;
 /// With this many deep directories waiting, the first sample is worth the wait.
 const WORTH_A_WAIT: usize = 16;
 /// Guessed split points that a walk may try before it has earned more, at one for each full page.
-const FIRST_GUESSES: usize = 6;
+const FIRST_GUESSES: usize = 12;
 
 pub enum Job {
     /// The entries of one directory in a range, by the range's number.

@@ -3,7 +3,7 @@
 /// A request takes about as long as sending this many entries does.
 const REQUEST_IN_ENTRIES: f64 = 250.0;
 /// A flat listing asks for this much more than it expects, so that it seldom ends short.
-const MARGIN: f64 = 1.25;
+const MARGIN: f64 = 1.15;
 /// A flat listing is a bet. It is made only if it should replace this many requests, or all that are left.
 const LEAST_REPLACED: f64 = 4.0;
 /// The weight of all earlier pages against the newest.

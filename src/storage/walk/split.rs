@@ -8,6 +8,9 @@ use std::collections::BTreeSet;
 /// A range costs about one request more than its pages, so each should hold several.
 const PAGES_IN_A_RANGE: f64 = 2.5;
 
+/// A position may stop short of the alphabet, as the tens of a month do, so the ones before it get guesses too.
+const POINTS_AT_A_POSITION: usize = 2;
+
 /// At most `most` rising points between the last of the sorted `names` and `until`.
 #[expect(clippy::cast_precision_loss, reason = "estimates")]
 pub fn guess(names: &[String], until: Option<&str>, most: usize) -> Vec<String> {
@@ -33,10 +36,14 @@ pub fn guess(names: &[String], until: Option<&str>, most: usize) -> Vec<String> 
     }
 
     let (mut points, mut pages, mut pages_in_a_step) = (Vec::new(), 0.0, 1.0 / groups_in_a_page as f64);
-    // A position whose character is not in the alphabet is a separator or a fixed word.
-    for position in (0..=varying).rev().filter(|&at| last.get(at).is_some_and(|c| alphabet.contains(c))) {
+    // One character that is not in the alphabet is a separator. Two are the end of a fixed word, as is a key's `=`.
+    let counts = |at: usize| last.get(at).is_some_and(|c| alphabet.contains(c));
+    let is_fixed = |at: usize| last.get(at) == Some(&'=') || (!counts(at) && at > 0 && !counts(at - 1));
+    let mut positions = (0..=varying).rev().take_while(|&at| !is_fixed(at)).filter(|&at| counts(at)).peekable();
+    while let Some(position) = positions.next() {
+        let enough = if positions.peek().is_some() { points.len() + POINTS_AT_A_POSITION } else { most + 1 };
         for &next in alphabet.iter().filter(|&&c| c > last[position]) {
-            if pages >= PAGES_IN_A_RANGE {
+            if pages >= PAGES_IN_A_RANGE && points.len() < enough {
                 let point: String = last[..position].iter().chain([&next]).collect();
                 if points.len() == most || until.is_some_and(|until| point.as_str() >= until) {
                     return points;
