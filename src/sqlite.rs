@@ -17,7 +17,9 @@ impl Database {
         if !path.exists() {
             return Ok(());
         }
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
+        // A writer would fold a log that is there into the file, and a reader would leave a new log behind.
+        let has_log = path.with_extension("db-wal").exists();
+        let flags = if has_log { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
         let version = Connection::open_with_flags(path, flags).and_then(|connection| version_of(&connection));
         let version = version.map_err(|error| unreadable(path, &error))?;
         if version > migrations.len() {
@@ -48,6 +50,11 @@ impl Database {
             Ok(connection)
         };
         Ok(Self(Arc::new(Mutex::new(open().map_err(|error| unreadable(path, &error))?))))
+    }
+
+    /// Moves the write-ahead log into the file, so that the file alone is a whole copy.
+    pub async fn settle(&self) -> Result<()> {
+        self.run(|connection| Ok(connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)).await
     }
 
     pub async fn run<T: Send + 'static>(

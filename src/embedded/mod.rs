@@ -46,7 +46,7 @@ pub const MIGRATIONS: &[&str] = &["
 
 #[derive(Clone)]
 pub struct Embedded {
-    database: Database,
+    pub database: Database,
     places: std::sync::Arc<Places>,
 }
 

@@ -152,13 +152,13 @@ impl Api {
             (_, ["tables", table, rest @ ..]) => {
                 let name = TableName::new(database, *table);
                 caller.require_table(&self.name, &name)?;
-                self.on_table(name, rest, request).await
+                self.on_table(caller, name, rest, request).await
             }
             _ => bail!(Unsupported, "the embedded catalog does not offer this call"),
         }
     }
 
-    async fn on_table(&self, name: TableName, rest: &[&str], request: Request) -> Result<Response> {
+    async fn on_table(&self, caller: &Caller, name: TableName, rest: &[&str], request: Request) -> Result<Response> {
         match (request.method().clone(), rest) {
             (Method::GET, []) => {
                 let table = self.catalog.table(name.clone()).await?;
@@ -193,7 +193,9 @@ impl Api {
                 Ok(outcome(["created", "existed"], &self.catalog.create_partitions(name, body(request).await?).await?))
             }
             (Method::POST, ["partitions", "drop"]) => {
-                Ok(outcome(["dropped", "missing"], &self.catalog.drop_partitions(name, body(request).await?).await?))
+                let request: wire::Drop<wire::Values> = body(request).await?;
+                caller.check_drops(request.partition_specs.len())?;
+                Ok(outcome(["dropped", "missing"], &self.catalog.drop_partitions(name, request).await?))
             }
             (Method::POST, ["partitions", "list-by-names"]) => {
                 #[derive(Deserialize)]

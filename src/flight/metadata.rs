@@ -19,7 +19,10 @@ const SYSTEM_TABLE: &str = "SYSTEM TABLE";
 
 impl From<FlightError> for Error {
     fn from(error: FlightError) -> Self {
-        err!(Invalid, "{error}")
+        match error {
+            FlightError::Tonic(status) => super::status::unreadable(&status),
+            other => err!(Invalid, "{other}"),
+        }
     }
 }
 

@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use handles::Handles;
 pub use service::Service;
+pub use status::name_size_limit;
 
 use crate::auth::Authenticator;
 use crate::sql::Engine;

@@ -24,6 +24,15 @@ pub struct Prepared {
     pub bindings: Mutex<Arc<Vec<Binding>>>,
 }
 
+/// Some clients send every value in a union of all the types that they know.
+fn unwrapped(value: ScalarValue) -> ScalarValue {
+    match value {
+        ScalarValue::Union(Some((_, inner)), ..) | ScalarValue::Dictionary(_, inner) => unwrapped(*inner),
+        ScalarValue::Union(None, ..) => ScalarValue::Null,
+        plain => plain,
+    }
+}
+
 impl Gateway {
     /// Parses on a thread that may block: a large statement takes a while.
     pub(super) async fn parse(&self, text: String) -> Result<Arc<Parsed>> {
@@ -89,8 +98,10 @@ impl Gateway {
                 );
             }
             for row in (0..batch.num_rows()).filter(|_| batch.num_columns() > 0) {
-                let binding =
-                    batch.columns().iter().map(|column| ScalarValue::try_from_array(column, row).map_err(Error::from));
+                let binding = batch
+                    .columns()
+                    .iter()
+                    .map(|column| ScalarValue::try_from_array(column, row).map(unwrapped).map_err(Error::from));
                 bindings.push(binding.collect::<Result<_>>()?);
             }
         }

@@ -19,8 +19,9 @@ use tonic::{Request, Response, Status, Streaming};
 use super::command::{self, Command, Source};
 use super::sessions::Client;
 use super::statements::Bound;
+use super::status::unreadable;
 use super::{Gateway, actions, columns};
-use crate::error::{Kind, Result, bail, catching_panics, err};
+use crate::error::{Kind, Result, bail, catching_panics};
 use crate::metrics::METRICS;
 
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -105,11 +106,7 @@ impl Gateway {
 
     /// Binds values to a prepared statement, or runs an update.
     async fn put(self: &Arc<Self>, client: &Client, mut data: Streaming<FlightData>) -> Result<PutResult> {
-        let first = data
-            .message()
-            .await
-            .map_err(|status| err!(Invalid, "cannot read the request: {}", status.message()))?
-            .unwrap_or_default();
+        let first = data.message().await.map_err(|status| unreadable(&status))?.unwrap_or_default();
         let Command::Statement(source) = Command::of(&first.flight_descriptor.clone().unwrap_or_default())? else {
             bail!(Invalid, "DoPut takes an update or a prepared statement");
         };

@@ -18,8 +18,8 @@ use super::{Gateway, columns};
 use crate::auth::Caller;
 use crate::error::{Error, Result, bail};
 use crate::progress::Stop;
-use crate::sql::{Binding, Context, Parsed, Rows, Statement, wire};
-use crate::table::Batches;
+use crate::sql::{Binding, Context, Parsed, Rows, Statement};
+use crate::table::{Batches, conform};
 
 /// What a ticket stands for.
 #[derive(Clone)]
@@ -204,5 +204,5 @@ impl Gateway {
 }
 
 fn conformed(batches: Batches, schema: SchemaRef) -> Batches {
-    batches.map(move |batch| wire::conform(&batch?, &schema)).boxed()
+    batches.map(move |batch| conform(&batch?, &schema)).boxed()
 }

@@ -2,7 +2,7 @@
 
 use tonic::{Code, Status};
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, Kind, err};
 use crate::text::printable;
 
 /// A message travels percent-encoded in a trailer, and Java drops a reply whose trailers pass 8 KiB.
@@ -27,6 +27,25 @@ impl From<Error> for Status {
             Kind::Internal => Code::Internal,
         };
         Self::new(code, shortened(&printable(&error.message.replace('\n', " "))))
+    }
+}
+
+/// tonic refuses a large message before any of our code runs, and without naming the setting.
+pub async fn name_size_limit(mut response: axum::response::Response) -> axum::response::Response {
+    if let Some(status) = Status::from_header_map(response.headers()).filter(|status| status.code() == Code::OutOfRange)
+    {
+        let _ = Status::from(unreadable(&status)).add_header(response.headers_mut());
+    }
+    response
+}
+
+/// Why a request could not be read.
+pub fn unreadable(status: &Status) -> Error {
+    match status.code() {
+        Code::OutOfRange => {
+            err!(Exhausted, "the message is above limits.message_bytes ({}). Send less at a time.", status.message())
+        }
+        _ => err!(Invalid, "cannot read the request: {}", status.message()),
     }
 }
 

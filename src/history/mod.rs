@@ -60,7 +60,7 @@ pub const MIGRATIONS: &[&str] = &["
 
 #[derive(Clone)]
 pub struct History {
-    database: Database,
+    pub database: Database,
 }
 
 fn now_millis() -> i64 {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
@@ -37,7 +38,8 @@ impl RepairExec {
             Partitioning::UnknownPartitioning(1),
             EmissionType::Final,
             Boundedness::Bounded,
-        );
+        )
+        .with_scheduling_type(SchedulingType::Cooperative);
         Self {
             repairs,
             request,
@@ -122,10 +124,13 @@ impl ExecutionPlan for RepairExec {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let reports = stream::once(self.clone().run());
+        let reports = stream::once(Box::pin(self.clone().run()));
         let batches =
             reports.map_ok(|reports| stream::iter(reports.into_iter().flat_map(Report::into_batches))).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&report::SCHEMA), batches.map_err(DataFusionError::from))))
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(
+            Arc::clone(&report::SCHEMA),
+            batches.map_err(DataFusionError::from),
+        ))))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

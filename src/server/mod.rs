@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use axum::middleware::map_response;
 use data_dir::DataDir;
 use futures::stream;
 use tls::Tls;
@@ -146,7 +147,9 @@ fn serve_grpc(
     let router = tonic::transport::Server::builder()
         // Finds clients that vanished, so that their queries stop.
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
-        .add_service(flight)
+        .add_routes(
+            tonic::service::Routes::new(flight).into_axum_router().layer(map_response(flight::name_size_limit)).into(),
+        )
         .add_service(tonic_health::pb::health_server::HealthServer::new(health))
         .add_service(reflection().build_v1().map_err(broken)?)
         .add_service(reflection().build_v1alpha().map_err(broken)?);
@@ -211,5 +214,11 @@ impl Server {
         self.closing.cancel();
         let _ = tokio::time::timeout(TIME_TO_FETCH * 2, self.grpc).await;
         self.background.shutdown().await;
+        let embedded = self.engine.lake().catalogs.values().filter_map(|catalog| catalog.embedded.as_ref());
+        for database in embedded.map(|embedded| &embedded.database).chain([&self.engine.repairs.history.database]) {
+            if let Err(error) = database.settle().await {
+                tracing::warn!(error = ?error.message, "a write-ahead log stays beside its database");
+            }
+        }
     }
 }

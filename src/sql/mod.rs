@@ -186,9 +186,11 @@ impl Engine {
     }
 
     pub async fn stream(&self, plan: &LogicalPlan, context: &Context) -> Result<Rows> {
-        let state = self.state(context)?;
-        let batches =
-            datafusion::physical_plan::execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?;
+        let (state, plan) = (self.state(context)?, plan.clone());
+        // Optimizing a large query may take long, and the threads that answer calls must stay free.
+        let (plan, state) = tokio::task::spawn_blocking(move || (state.optimize(&plan), state)).await?;
+        let plan = state.query_planner().create_physical_plan(&plan?, &state).await?;
+        let batches = datafusion::physical_plan::execute_stream(plan, state.task_ctx())?;
         Ok(Rows { schema: batches.schema(), batches: batches.map_err(Error::from).boxed(), changed: 0 })
     }
 

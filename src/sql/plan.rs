@@ -12,16 +12,17 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
+use tokio::task::spawn_blocking;
 
 use super::maintain::levels_of;
 use super::parse::{fold, literal_text};
 use super::statement::{Name, PartitionSpec, Repair, RepairTarget, Statement};
-use super::{Context, Engine, Parsed, wire};
+use super::{Context, Engine, Parsed};
 use crate::auth::Role;
 use crate::error::{Result, bail, err};
 use crate::metastore::has_blob;
 use crate::repair::{Filter, RepairNode, Request, Target};
-use crate::table::FormatTable;
+use crate::table::{FormatTable, conform};
 
 /// One value for each parameter.
 pub type Binding = Vec<ScalarValue>;
@@ -63,7 +64,8 @@ impl Engine {
         let (statement, mut state) = (DataFusionStatement::Statement(Box::new(statement)), self.state(context)?);
         let references = state.resolve_table_references(&statement)?;
         self.resolve(&mut state, &references, context).await?;
-        Ok(state.statement_to_plan(statement).await?)
+        // The tables are in memory by now, so this only computes, and a large query may do so for long.
+        Ok(spawn_blocking(move || futures::executor::block_on(state.statement_to_plan(statement))).await??)
     }
 
     /// Gives the types of the parameters in its `WHERE`, as far as they show.
@@ -129,7 +131,7 @@ impl Engine {
                 let mut batches = Vec::new();
                 for binding in bindings {
                     let rows = collect(&state, &bind(&insert.input, binding)?).await?;
-                    batches.extend(rows.iter().map(|batch| wire::conform(batch, &schema)).collect::<Result<Vec<_>>>()?);
+                    batches.extend(rows.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?);
                 }
                 let all = datafusion::arrow::compute::concat_batches(&schema, &batches)?;
                 let rows = LogicalPlanBuilder::scan(
@@ -198,7 +200,28 @@ fn request(repair: &Repair, binding: &[ScalarValue], context: &Context) -> Resul
 }
 
 fn typed_parameters(plan: &LogicalPlan) -> Result<Vec<(String, DataType)>> {
-    Ok(plan.get_parameter_types()?.into_iter().filter_map(|(id, kind)| Some((id, kind?))).collect())
+    // DataFusion infers no type from a LIMIT or a CAST, and JDBC binds a number only where one is advertised.
+    let mut typed = Vec::new();
+    let mut note = |expr: &Expr, kind: &DataType| {
+        if let Expr::Placeholder(placeholder) = expr {
+            typed.push((placeholder.id.clone(), kind.clone()));
+        }
+    };
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|root| {
+            if matches!(node, LogicalPlan::Limit(_)) {
+                note(root, &DataType::Int64);
+            }
+            root.apply(|expr| {
+                if let Expr::Cast(cast) = expr {
+                    note(&cast.expr, cast.field.data_type());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    typed.extend(plan.get_parameter_types()?.into_iter().filter_map(|(id, kind)| Some((id, kind?))));
+    Ok(typed)
 }
 
 /// Outside an INSERT, a number that would change keeps its own type: `id < 1.5` is not `id < 1`.

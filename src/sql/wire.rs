@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
-
-use crate::error::Result;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 
 /// With no views, dictionaries or large offsets, which JDBC or ODBC cannot read.
 pub fn plain_type(data_type: &DataType) -> DataType {
@@ -29,18 +25,6 @@ pub fn plain_type(data_type: &DataType) -> DataType {
         DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),
         other => other.clone(),
     }
-}
-
-/// The batch under exactly this schema. A value that does not fit is an error, never a null.
-pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let columns = batch
-        .columns()
-        .iter()
-        .zip(schema.fields())
-        .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
-    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &rows)?)
 }
 
 /// As GetXdbcTypeInfo lists it.

@@ -1,13 +1,17 @@
 //! Reads the footers of Parquet and ORC files.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::parquet::arrow::async_reader::MetadataFetch;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
+use orc_rust::reader::metadata::{FileMetadata, read_metadata_async};
 
 use crate::error::{Error, Result, err};
 use crate::lake::Directory;
@@ -32,25 +36,49 @@ impl Footer {
         Ok(self.operator.read_with(&self.path).range(range).await.map_err(|error| Error::from(&error))?.to_bytes())
     }
 
-    pub async fn parquet(self) -> Result<ParquetMetaData> {
+    async fn parquet(self) -> Result<ParquetMetaData> {
         let bytes = self.bytes;
         let metadata =
             ParquetMetaDataReader::new().with_prefetch_hint(Some(TAIL_BYTES)).load_and_finish(self, bytes).await;
         metadata.map_err(|error| err!(Refused, "{error}"))
     }
 
+    async fn orc(mut self) -> Result<FileMetadata> {
+        read_metadata_async(&mut self).await.map_err(|error| err!(Refused, "{error}"))
+    }
+
+    /// `None` if the format has no footer.
+    pub async fn columns(self, format: &str) -> Result<Option<Schema>> {
+        Ok(Some(match format {
+            // Without the writer's Arrow schema, dictionaries and large types come as the plain types that they store.
+            "parquet" => parquet_to_arrow_schema(self.parquet().await?.file_metadata().schema_descr(), None)
+                .map_err(|error| err!(Refused, "{error}"))?,
+            "orc" => self.orc().await?.root_data_type().create_arrow_schema(&HashMap::new()),
+            _ => return Ok(None),
+        }))
+    }
+
     /// `None` if the format keeps no count.
-    pub async fn rows(mut self, format: &str) -> Result<Option<i64>> {
+    pub async fn rows(self, format: &str) -> Result<Option<i64>> {
         match format {
             "parquet" | "orc" if self.bytes == 0 => Ok(Some(0)),
             "parquet" => Ok(Some(self.parquet().await?.file_metadata().num_rows())),
-            "orc" => {
-                let metadata = orc_rust::reader::metadata::read_metadata_async(&mut self).await;
-                Ok(i64::try_from(metadata.map_err(|error| err!(Refused, "{error}"))?.number_of_rows()).ok())
-            }
+            "orc" => Ok(i64::try_from(self.orc().await?.number_of_rows()).ok()),
             _ => Ok(None),
         }
     }
+}
+
+/// The Paimon type that holds every value of a stored column. Paimon has no unsigned numbers.
+pub fn holding_type(stored: &DataType) -> Result<paimon::spec::DataType> {
+    let signed = match stored {
+        DataType::UInt8 => &DataType::Int16,
+        DataType::UInt16 => &DataType::Int32,
+        DataType::UInt32 => &DataType::Int64,
+        DataType::UInt64 => &DataType::Decimal128(20, 0),
+        other => other,
+    };
+    Ok(paimon::arrow::arrow_to_paimon_type(signed, true)?)
 }
 
 impl MetadataFetch for Footer {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType as ArrowType;
-use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use paimon::spec::{DataField, DataType, VarCharType};
 
-use super::footer::Footer;
+use super::footer::{Footer, holding_type};
 use super::scan::Leaves;
-use crate::error::{Error, Result, bail, err};
+use crate::error::{Error, Result, bail};
 use crate::lake::Directory;
 use crate::partition::{HIVE_NULL_NAME, Key, Layout, name};
 use crate::storage::{FileStore, ListRequest, is_data_file, join};
@@ -110,20 +109,9 @@ async fn columns_of(directory: &Directory) -> Result<Vec<(String, DataType)>> {
             .context(format!("cannot take the columns from {}/{}", directory.location, file.path))
             .then("Give a column list.")
     };
-    let metadata = Footer::of(directory, file)?.parquet().await.map_err(in_file)?;
-    // Without the writer's Arrow schema, dictionaries and large types come as the plain types that they store.
-    let schema = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)
-        .map_err(|error| in_file(err!(Refused, "{error}")))?;
-    let column = |field: &Arc<datafusion::arrow::datatypes::Field>| {
-        let signed = match field.data_type() {
-            ArrowType::UInt8 => &ArrowType::Int16,
-            ArrowType::UInt16 => &ArrowType::Int32,
-            ArrowType::UInt32 => &ArrowType::Int64,
-            ArrowType::UInt64 => &ArrowType::Decimal128(20, 0),
-            other => other,
-        };
-        let kind = paimon::arrow::arrow_to_paimon_type(signed, true)
-            .map_err(|error| in_file(Error::from(error).context(field.name())))?;
+    let schema = Footer::of(directory, file)?.columns("parquet").await.map_err(in_file)?.unwrap_or_else(Schema::empty);
+    let column = |field: &FieldRef| {
+        let kind = holding_type(field.data_type()).map_err(|error| in_file(error.context(field.name())))?;
         Ok((field.name().clone(), kind))
     };
     // A column that is all null in this file says nothing of its type.

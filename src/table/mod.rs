@@ -13,7 +13,8 @@ mod write;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -26,6 +27,18 @@ pub use provider::{FormatTable, arrow_schema};
 use crate::error::Result;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// The batch under exactly this schema. A value that does not fit is an error, never a null.
+pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &rows)?)
+}
 
 /// A partition of a DataFusion plan, whose rows a function gives afresh for each execution.
 pub struct Source {

@@ -1,8 +1,10 @@
 //! Decodes one data file with the `paimon` crate's readers.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use paimon::catalog::Identifier;
 use paimon::io::{FileIOBuilder, FileIOProvider};
@@ -10,11 +12,13 @@ use paimon::spec::{BinaryRow, DataField, Schema, TableSchema};
 use paimon::{DataSplitBuilder, Table};
 use serde_json::json;
 
-use super::Batches;
-use crate::error::{Error, Result, err};
+use super::footer::{Footer, holding_type};
+use super::{Batches, conform};
+use crate::error::{Error, Result, bail, err};
 use crate::lake::Directory;
 use crate::metastore::{MANAGED_OPTION, PATH_OPTION, TableInfo};
-use crate::storage::DataFile;
+use crate::storage::{DataFile, join};
+use crate::text::first_ten;
 
 const COMPRESSIONS: [&str; 6] = ["gz", "bz2", "deflate", "snappy", "lz4", "zst"];
 /// The crate picks a reader by a file's extension, so it is given every file under a made-up name that has one.
@@ -33,40 +37,73 @@ impl FileIOProvider for OneFile {
 
 pub struct Reader {
     /// The table's, less its partition columns.
-    schema: TableSchema,
-    wanted: Vec<DataField>,
+    columns: Vec<DataField>,
+    options: HashMap<String, String>,
+    /// The positions of the columns to read, and their types in the table.
+    wanted: Vec<usize>,
+    schema: SchemaRef,
     format: String,
 }
 
 impl Reader {
-    /// `columns` are the names of the data columns to read.
-    pub fn new(table: &TableInfo, columns: &[&str]) -> Result<Self> {
-        let stored = table
-            .schema
-            .fields()
-            .iter()
-            .filter(|field| !table.schema.partition_keys().iter().any(|key| key == field.name()));
+    /// `names` are the columns to read; partition columns among them are left out.
+    pub fn new(table: &TableInfo, names: &[&str]) -> Result<Self> {
+        let mut columns = table.schema.fields().to_vec();
+        columns.retain(|field| !table.schema.partition_keys().iter().any(|key| key == field.name()));
         let mut options = table.schema.options().clone();
         options.retain(|key, _| ![PATH_OPTION, MANAGED_OPTION].contains(&key.as_str()) && !key.starts_with("blob"));
-        let schema =
-            json!({"fields": stored.collect::<Vec<_>>(), "partitionKeys": [], "primaryKeys": [], "options": options});
-        let schema: Schema =
-            serde_json::from_value(schema).map_err(|error| err!(Internal, "cannot describe the files: {error}"))?;
-        let wanted = columns
-            .iter()
-            .filter_map(|name| schema.fields().iter().find(|field| field.name() == *name))
-            .cloned()
-            .collect();
-        Ok(Self { schema: TableSchema::new(0, &schema), wanted, format: table.file_format() })
+        let wanted: Vec<usize> =
+            names.iter().filter_map(|name| columns.iter().position(|field| field.name() == *name)).collect();
+        let schema = Arc::new(paimon::arrow::build_target_arrow_schema(&columns)?.project(&wanted)?);
+        Ok(Self { columns, options, wanted, schema, format: table.file_format() })
     }
 
-    pub fn read(&self, directory: &Directory, file: &DataFile) -> Result<Batches> {
-        let (location, format) =
-            (format!("{}/{}", directory.location.trim_end_matches('/'), file.path), self.format.clone());
-        let explain = move |error: paimon::Error| {
-            let error = Error::from(error).context(format!("cannot read {location} as {format}"));
-            error.then("If it is not one of the table's files, move it away, or start its name with _.")
+    pub async fn read(&self, directory: &Directory, file: &DataFile) -> Result<Batches> {
+        let (location, format) = (join(&directory.location, &file.path), self.format.clone());
+        let explain = move |error: Error| {
+            let error = error.context(format!("cannot read {location} as {format}"));
+            error.then(
+                "Check the table's columns. If it is not one of its files, move it away, or start its name with _.",
+            )
         };
+        let open = async { self.decode(directory, file, &self.as_stored(directory, file).await?) };
+        let (batches, schema) = (open.await.map_err(&explain)?, Arc::clone(&self.schema));
+        Ok(batches.map(move |batch| conform(&batch?, &schema)).map_err(explain).boxed())
+    }
+
+    /// The columns under the file's own names and plain types. Asked for the table's, the crate would give NULL for
+    /// a name in another letter case, and for a value that does not fit.
+    async fn as_stored(&self, directory: &Directory, file: &DataFile) -> Result<Vec<DataField>> {
+        let footer =
+            if self.wanted.is_empty() { None } else { Footer::of(directory, file)?.columns(&self.format).await? };
+        let Some(stored) = footer else { return Ok(self.columns.clone()) };
+        let is_taken = |name: &str| self.columns.iter().any(|column| column.name() == name);
+        let find = |column: &DataField| {
+            let alike = |field: &&FieldRef| {
+                !is_taken(field.name()) && field.name().to_lowercase() == column.name().to_lowercase()
+            };
+            stored.fields().find(column.name()).map(|(_, field)| field).or_else(|| stored.fields().iter().find(alike))
+        };
+        if self.columns.iter().all(|column| find(column).is_none()) {
+            bail!(
+                Refused,
+                "it has none of the table's columns, only {}",
+                first_ten(stored.fields().iter().map(|field| field.name()))
+            );
+        }
+        let own = |column: &DataField| {
+            let Some(field) = find(column) else { return column.clone() };
+            let is_plain = field.data_type().is_numeric() || *field.data_type() == DataType::Utf8;
+            let kind = is_plain.then(|| holding_type(field.data_type()).ok()).flatten();
+            DataField::new(column.id(), field.name().clone(), kind.unwrap_or_else(|| column.data_type().clone()))
+        };
+        Ok(self.columns.iter().map(own).collect())
+    }
+
+    fn decode(&self, directory: &Directory, file: &DataFile, columns: &[DataField]) -> Result<Batches> {
+        let schema = json!({"fields": columns, "partitionKeys": [], "primaryKeys": [], "options": self.options});
+        let schema: Schema =
+            serde_json::from_value(schema).map_err(|error| err!(Internal, "cannot describe the file: {error}"))?;
         let (operator, path) = directory.store.locate(&format!("{}{}", directory.path, file.path))?;
         let extension = file.path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
         let is_compressed_text =
@@ -85,23 +122,20 @@ impl Reader {
             "_SCHEMA_ID": 0, "_LEVEL": 0, "_EXTRA_FILES": [], "_DELETE_ROW_COUNT": 0, "_EMBEDDED_FILE_INDEX": null,
         }));
         let description = description.map_err(|error| err!(Internal, "cannot describe a file: {error}"))?;
-        let open = || {
-            let io = FileIOBuilder::new("lakemend").with_provider(Arc::new(OneFile(operator, path))).build()?;
-            let table =
-                Table::new(io, Identifier::new("lakemend", "file"), ALIAS.to_owned(), self.schema.clone(), None);
-            let split = DataSplitBuilder::new()
-                .with_snapshot(0)
-                .with_partition(BinaryRow::new(0))
-                .with_bucket(0)
-                .with_bucket_path(ALIAS.to_owned())
-                .with_total_buckets(1)
-                .with_data_files(vec![description])
-                .with_raw_convertible(true)
-                .build()?;
-            let mut builder = table.new_read_builder();
-            builder.with_read_type(self.wanted.clone());
-            builder.new_read()?.to_arrow(&[split])
-        };
-        Ok(open().map_err(&explain)?.map_err(explain).boxed())
+        let io = FileIOBuilder::new("lakemend").with_provider(Arc::new(OneFile(operator, path))).build()?;
+        let table =
+            Table::new(io, Identifier::new("lakemend", "file"), ALIAS.to_owned(), TableSchema::new(0, &schema), None);
+        let split = DataSplitBuilder::new()
+            .with_snapshot(0)
+            .with_partition(BinaryRow::new(0))
+            .with_bucket(0)
+            .with_bucket_path(ALIAS.to_owned())
+            .with_total_buckets(1)
+            .with_data_files(vec![description])
+            .with_raw_convertible(true)
+            .build()?;
+        let mut builder = table.new_read_builder();
+        builder.with_read_type(self.wanted.iter().map(|&at| columns[at].clone()).collect());
+        Ok(builder.new_read()?.to_arrow(&[split])?.map_err(Error::from).boxed())
     }
 }

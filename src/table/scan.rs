@@ -95,8 +95,12 @@ impl Scan {
             return Err(self.unparseable(&partition.name, &directory));
         }
         Ok(stream::iter(files).map(move |file| {
-            let (scan, row) = (Arc::clone(&self), row.clone());
-            Ok(self.reader.read(&directory, &file)?.map(move |batch| scan.with_keys(&batch?, &row)).boxed())
+            let (scan, row, directory) = (Arc::clone(&self), row.clone(), directory.clone());
+            let open = async move {
+                let stored = scan.reader.read(&directory, &file).await?;
+                Ok::<_, Error>(stored.map(move |batch| scan.with_keys(&batch?, &row)))
+            };
+            Ok(stream::once(open).try_flatten().boxed())
         }))
     }
 

@@ -141,8 +141,9 @@ impl Client {
             timed_out: error.is_timeout(),
             error: err!(
                 Unavailable,
-                "cannot reach the catalog at {}: {}. Check that it is up, and the option uri.",
+                "cannot reach the catalog at {}{}: {}. Check that it is up, and the option uri.",
                 self.shown,
+                if error.is_timeout() { " within limits.request_timeout" } else { "" },
                 with_causes(&error.without_url())
             ),
         };

@@ -130,20 +130,27 @@ fn why_unmanaged(table: &TableInfo) -> Option<String> {
 }
 
 /// Which of a batch the reply lists as changed.
-fn changed<'a>(table: &TableInfo, batch: impl ExactSizeIterator<Item = &'a str>, reply: &Reply) -> Vec<bool> {
+fn changed<'a>(table: &TableInfo, batch: impl ExactSizeIterator<Item = &'a str>, reply: &Reply) -> Result<Vec<bool>> {
     #[derive(Deserialize)]
     struct Outcome<'a> {
         #[serde(borrow, alias = "created", alias = "dropped")]
         changed: Option<Vec<&'a RawValue>>,
     }
-    let listed = serde_json::from_slice::<Outcome>(&reply.body).ok().and_then(|outcome| outcome.changed);
+    let outcome = Some(reply.body.trim_ascii())
+        .filter(|body| !body.is_empty())
+        .map(serde_json::from_slice::<Outcome>)
+        .transpose();
+    let not_ours = |_| {
+        err!(Unavailable, "the reply is not a Paimon REST catalog's. Check the option uri, and any proxy before it.")
+    };
+    let listed = outcome.map_err(not_ours)?.and_then(|outcome| outcome.changed);
     // After a lost reply, "it was already so" may be this run's own doing. Older servers list nothing.
     let Some(listed) = listed.filter(|listed| !reply.follows_lost_reply && listed.len() < batch.len()) else {
-        return vec![true; batch.len()];
+        return Ok(vec![true; batch.len()]);
     };
     let name = |spec: &RawValue| name::of_spec(table.schema.partition_keys(), &serde_json::from_str(spec.get()).ok()?);
     let listed: HashSet<String> = listed.into_iter().filter_map(name).collect();
-    batch.map(|name| listed.contains(name)).collect()
+    Ok(batch.map(|name| listed.contains(name)).collect())
 }
 
 #[async_trait]
@@ -270,7 +277,7 @@ impl Metastore for RestMetastore {
         };
         let call = Call::post(paths.partitions(&table.name.database, &table.name.table), &request, true)?;
         let reply = client.send(call, &table.traffic).await.map_err(|error| self.own_words(error))?;
-        Ok(changed(table, batch.iter().map(|partition| partition.name.as_str()), &reply))
+        changed(table, batch.iter().map(|partition| partition.name.as_str()), &reply)
     }
 
     async fn drop_partitions(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<bool>> {
@@ -278,6 +285,6 @@ impl Metastore for RestMetastore {
         let partition_specs = names.iter().map(|name| Spec(name)).collect();
         let request = wire::Drop { partition_specs, ignore_if_not_exists: Some(true) };
         let call = Call::post(paths.drop_partitions(&table.name.database, &table.name.table), &request, true)?;
-        Ok(changed(table, names.iter().copied(), &client.send(call, &table.traffic).await?))
+        changed(table, names.iter().copied(), &client.send(call, &table.traffic).await?)
     }
 }

@@ -32,6 +32,9 @@ pub fn check(tokens: &[TokenWithSpan], most_nesting: usize) -> Result<()> {
     let (mut outer, mut level) = (Vec::new(), Level::default());
     // `ARRAY<ARRAY<..>>` nests with no brackets, and the parser does not count it.
     let (mut angles, mut after_type) = (0_usize, false);
+    // Nor does it report that `CASE` or `NOT` went too deep.
+    let (mut cases, mut negations) = (0_usize, 0);
+    check_type_names(tokens, most_nesting)?;
     for TokenWithSpan { token, .. } in tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
         match token {
             Token::Lt if after_type => angles += 1,
@@ -39,7 +42,10 @@ pub fn check(tokens: &[TokenWithSpan], most_nesting: usize) -> Result<()> {
             Token::ShiftRight => angles = angles.saturating_sub(2),
             _ => {}
         }
-        after_type = matches!(token, Token::Word(word) if matches!(word.keyword, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP));
+        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        after_type = matches!(keyword, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP);
+        cases = (cases + usize::from(keyword == Keyword::CASE)).saturating_sub(usize::from(keyword == Keyword::END));
+        negations = if keyword == Keyword::NOT { negations + 1 } else { 0 };
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => outer.push(std::mem::take(&mut level)),
             Token::RParen | Token::RBracket | Token::RBrace => {
@@ -61,7 +67,7 @@ pub fn check(tokens: &[TokenWithSpan], most_nesting: usize) -> Result<()> {
             Token::VerticalBarRightAngleBracket => level.unions += 1,
             _ => level.chain += 1,
         }
-        if outer.len() + angles > most_nesting {
+        if outer.len() + angles + cases + negations > most_nesting {
             bail!(Exhausted, "the statement nests deeper than limits.statement_nesting = {most_nesting}. Flatten it.");
         }
         if level.depth() > LONGEST_CHAIN {
@@ -70,6 +76,20 @@ pub fn check(tokens: &[TokenWithSpan], most_nesting: usize) -> Result<()> {
                 "the statement nests or chains more than {LONGEST_CHAIN} operators, the limit. Use an IN list, or split it."
             );
         }
+    }
+    Ok(())
+}
+
+/// `arrow_cast` takes a type as text, which Arrow parses by recursion.
+fn check_type_names(tokens: &[TokenWithSpan], most_nesting: usize) -> Result<()> {
+    let is_cast = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value.to_ascii_lowercase().starts_with("arrow_"));
+    let is_long = |token: &TokenWithSpan| token.to_string().len() > 64 * most_nesting;
+    let nests = |token: &TokenWithSpan| token.to_string().matches('(').count() > most_nesting;
+    if tokens.iter().any(is_cast) && tokens.iter().any(|token| is_long(token) || nests(token)) {
+        bail!(
+            Exhausted,
+            "a type in text nests deeper than limits.statement_nesting = {most_nesting}, or is too long. Flatten it."
+        );
     }
     Ok(())
 }

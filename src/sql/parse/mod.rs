@@ -3,13 +3,12 @@
 mod bounds;
 mod call;
 mod define;
+mod inspect;
 mod repair;
 mod show;
 mod words;
 
-use std::ops::ControlFlow;
-
-use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -22,8 +21,6 @@ use crate::text::without_bom;
 
 const ALLOWED: &str =
     "lakemend runs repairs, queries, INSERT, SHOW, DESCRIBE, and DDL on databases, tables and partitions";
-/// A plan is as deep as its query has tables.
-const MOST_TABLES: usize = 1000;
 
 #[derive(Debug, Clone)]
 pub struct Parsed {
@@ -119,9 +116,7 @@ impl Reader {
 
     fn query_or_insert(&mut self) -> Result<Statement> {
         let statement = self.parser.parse_statement()?;
-        if let ControlFlow::Break(error) = statement.visit(&mut ReadsOnly::default()) {
-            return Err(error);
-        }
+        inspect::check(&statement)?;
         match statement {
             ast::Statement::Insert(insert) => Ok(Statement::Insert(Box::new(insert))),
             ast::Statement::Query(_) | ast::Statement::ShowVariable { .. } | ast::Statement::ShowFunctions { .. } => {
@@ -134,37 +129,6 @@ impl Reader {
 
 fn refused(what: &str) -> Error {
     err!(Unsupported, "{what} is not allowed. {ALLOWED}.")
-}
-
-/// Finds what would make a query write.
-#[derive(Default)]
-struct ReadsOnly {
-    statements: usize,
-    tables: usize,
-}
-
-impl Visitor for ReadsOnly {
-    type Break = Error;
-
-    fn pre_visit_statement(&mut self, _: &ast::Statement) -> ControlFlow<Error> {
-        self.statements += 1;
-        if self.statements > 1 {
-            ControlFlow::Break(refused("a write inside a query"))
-        } else {
-            ControlFlow::Continue(())
-        }
-    }
-
-    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Error> {
-        self.tables += select.from.iter().map(|from| 1 + from.joins.len()).sum::<usize>().max(1);
-        if self.tables > MOST_TABLES {
-            return ControlFlow::Break(err!(
-                Exhausted,
-                "the query reads more than {MOST_TABLES} tables, the limit. Split it."
-            ));
-        }
-        if select.into.is_some() { ControlFlow::Break(refused("SELECT INTO")) } else { ControlFlow::Continue(()) }
-    }
 }
 
 /// Turns each `?` into `$n`, and gives the highest number.
