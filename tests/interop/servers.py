@@ -18,6 +18,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def accepts(port):
+    with socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
 def wait_until(condition, seconds=60):
     """Gives the first true value of `condition`, which may raise until then."""
     deadline, problem = time.monotonic() + seconds, None

@@ -1,1 +1,8 @@
-//! x
+//! Tests of the `lakemend` binary, through real Flight SQL connections. They are one binary so that they link once.
+
+mod commands;
+mod properties;
+mod protocol;
+mod scripts;
+mod support;
+mod upgrade;

@@ -1,0 +1,57 @@
+//! Data directories of other releases. `tests/fixtures/README.md` says how each was made.
+
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::support::{Server, lakemend};
+
+fn copy_tree(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
+
+fn version_1() -> TempDir {
+    let scratch = TempDir::new().unwrap();
+    copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/data-v1"), &scratch.path().join("data"));
+    scratch
+}
+
+#[tokio::test]
+async fn a_version_1_directory_opens_whole_in_another_place() {
+    let scratch = version_1();
+    std::fs::write(scratch.path().join("c.toml"), "[limits]\nhistory_retention = '99years'").unwrap();
+    let mut command = lakemend();
+    command.env("LAKEMEND_CONFIG", scratch.path().join("c.toml"));
+    let server = Server::start_in(scratch, command);
+    let mut client = server.client().await;
+    assert_eq!(client.query("SELECT * FROM logs.events ORDER BY id").await.unwrap(), [["2", "b"], ["3", "c"]]);
+    let runs = client.query("SELECT run_id, status, added, dropped FROM system.repair.runs").await.unwrap();
+    assert_eq!(runs[0][1..], ["succeeded", "1", "1"]);
+    assert_eq!(client.column("SELECT partition_name FROM system.repair.changes ORDER BY 1").await, ["dt=a", "dt=c"]);
+    client.query(&format!("CALL sys.undo_repair(run_id => '{}')", runs[0][0])).await.unwrap();
+    assert_eq!(client.column("SHOW PARTITIONS logs.events").await, ["dt=a", "dt=b"]);
+}
+
+#[test]
+fn a_newer_directory_is_refused_untouched() {
+    for file in ["catalog.db", "history.db"] {
+        let scratch = version_1();
+        let data = scratch.path().join("data");
+        rusqlite::Connection::open(data.join(file)).unwrap().pragma_update(None, "user_version", 999).unwrap();
+        let contents = || {
+            let entries = std::fs::read_dir(&data).unwrap().map(|entry| entry.unwrap().path());
+            entries.map(|path| (std::fs::read(&path).ok(), path)).collect::<std::collections::BTreeSet<_>>()
+        };
+        let before = contents();
+        let output = lakemend().args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(&data).output().unwrap();
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("schema version 999"));
+        assert!(contents() == before);
+    }
+}
