@@ -57,7 +57,8 @@ def check_and_converge(server, registered, before, present):
 def check_history(run, before, now):
     """It may lag behind the catalog, and never runs ahead."""
     assert run["added"] <= len(now - before) and run["dropped"] <= len(before - now), run
-    assert run["status"] in ("succeeded", "failed", "interrupted"), run
+    # A 404 for the table itself is a refusal.
+    assert run["status"] in ("succeeded", "failed", "interrupted") or (run["status"], now) == ("refused", before), run
 
 
 def test_kill_9_during_a_sync_of_the_embedded_catalog(tmp_path):
