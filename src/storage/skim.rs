@@ -55,7 +55,7 @@ fn only_field(reader: &mut Reader<&[u8]>, name: &[u8]) -> Option<String> {
                     .filter(|raw| !raw.contains('<') && found.is_none())?;
                 found = Some(unescape(&raw).ok()?.into_owned());
             }
-            Event::Start(tag) => drop(reader.read_to_end(tag.name()).ok()?),
+            Event::Start(tag) => _ = reader.read_to_end(tag.name()).ok()?,
             Event::End(_) => return found,
             Event::Eof => return None,
             _ => {}

@@ -3,7 +3,7 @@
 /// A request takes about as long as sending this many entries does.
 const REQUEST_IN_ENTRIES: f64 = 250.0;
 /// A flat listing asks for this much more than it expects, so that it seldom ends short.
-const MARGIN: f64 = 1.15;
+const MARGIN: f64 = 1.1;
 /// A flat listing is a bet. It is made only if it should replace this many requests, or all that are left.
 const LEAST_REPLACED: f64 = 4.0;
 /// The weight of all earlier pages against the newest.
@@ -38,25 +38,29 @@ impl Shape {
     /// `keys` are sorted, and relative to a directory at level `base`. If `cut`, the last directories go on.
     pub fn learn(&mut self, base: usize, keys: &[&str], cut: bool) {
         let depth = self.0.len();
-        let mut directories = vec![0.0; depth + 1];
+        // The count of directories at each level, and last of keys.
+        let mut counts = vec![0.0; depth + 2];
+        // For each level, the counts before its latest directory began.
+        let mut before_latest = vec![counts.clone(); depth + 1];
         let mut previous = "";
         for key in keys {
             let shared =
                 key.bytes().zip(previous.bytes()).take_while(|(a, b)| a == b).filter(|(a, _)| *a == b'/').count();
             let levels = base + shared + 1..=(base + super::level_of(key)).min(depth);
-            levels.for_each(|level| directories[level] += 1.0);
+            levels.clone().for_each(|level| before_latest[level].copy_from_slice(&counts));
+            levels.for_each(|level| counts[level] += 1.0);
+            counts[depth + 1] += 1.0;
             previous = key;
         }
         for (level, seen) in self.0.iter_mut().enumerate().skip(base + 1) {
-            let whole = match directories[level] {
-                count if !cut => count,
-                count if count < 2.0 => 0.0,
-                count => count - 0.5,
-            };
-            seen.directories = seen.directories * MEMORY + whole;
-            seen.keys = seen.keys * MEMORY + keys.len() as f64;
-            seen.walk_requests = seen.walk_requests * MEMORY + directories[level..depth].iter().sum::<f64>();
-            seen.walk_entries = seen.walk_entries * MEMORY + directories[level + 1..].iter().sum::<f64>();
+            let whole = if cut { &before_latest[level] } else { &counts };
+            // A directory that was cut short counts only if it is already larger than the whole ones.
+            let is_outlier = counts[depth + 1] > 2.0 * whole[depth + 1];
+            let costs = if is_outlier { &counts } else { whole };
+            seen.directories = seen.directories * MEMORY + whole[level];
+            seen.keys = seen.keys * MEMORY + costs[depth + 1];
+            seen.walk_requests = seen.walk_requests * MEMORY + costs[level..depth].iter().sum::<f64>();
+            seen.walk_entries = seen.walk_entries * MEMORY + costs[level + 1..=depth].iter().sum::<f64>();
         }
     }
 
