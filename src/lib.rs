@@ -4,6 +4,7 @@
 
 mod auth;
 mod cli;
+mod compact;
 mod config;
 mod embedded;
 mod error;

@@ -19,6 +19,7 @@ pub enum Phase {
     Measuring,
     Adding,
     Dropping,
+    Rewriting,
 }
 
 /// Travels as JSON in the `app_metadata` of a polled `FlightInfo`.

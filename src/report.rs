@@ -30,6 +30,9 @@ pub enum Action {
     WouldAdd,
     Dropped,
     WouldDrop,
+    /// A file, by a compaction.
+    Removed,
+    WouldRemove,
     Skipped,
     WouldFail,
     Failed,
@@ -42,6 +45,8 @@ impl Action {
             Self::WouldAdd => "would_add",
             Self::Dropped => "dropped",
             Self::WouldDrop => "would_drop",
+            Self::Removed => "removed",
+            Self::WouldRemove => "would_remove",
             Self::Skipped => "skipped",
             Self::WouldFail => "would_fail",
             Self::Failed => "failed",

@@ -14,7 +14,7 @@ use super::client::{Client, Target};
 use super::output::{Format, Printer};
 use super::{Exit, Failure, note, script};
 use crate::error::Error;
-use crate::progress::Snapshot;
+use crate::progress::{Phase, Snapshot};
 use crate::text::{counted, decode_file};
 
 #[derive(clap::Args)]
@@ -94,6 +94,8 @@ fn show_progress(bar: &ProgressBar, progress: &Snapshot) {
     let phase = format!("{phase:?}").to_lowercase();
     bar.set_message(if progress.run_id.is_none() {
         phase
+    } else if progress.phase == Phase::Rewriting {
+        format!("{phase}: {added} of {} files written", progress.planned)
     } else {
         format!("{phase}: {directories} directories seen, {added} added, {dropped} dropped")
     });
@@ -147,6 +149,9 @@ impl Shell {
         let seconds = started.elapsed().as_secs_f64();
         let Snapshot { directories, added, dropped, skipped, .. } = progress;
         match (progress.run_id, rows) {
+            (Some(run_id), _) if progress.phase == Phase::Rewriting => {
+                note(&format!("{added} files added, {dropped} removed in {seconds:.2} s (run id {run_id})"));
+            }
             (Some(run_id), _) => note(&format!(
                 "{added} added, {dropped} dropped, {skipped} skipped; {directories} directories in {seconds:.2} s (run id {run_id})"
             )),

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-#[expect(clippy::enum_glob_use, reason = "nearly every key is listed")]
+#[allow(clippy::enum_glob_use, reason = "nearly every key is listed")]
 use arrow_flight::sql::SqlInfo::{self, *};
 use arrow_flight::sql::metadata::SqlInfoDataBuilder;
 use datafusion::arrow::array::RecordBatch;

@@ -86,6 +86,11 @@ impl Journal {
 
     pub async fn record(&self, action: Action, changes: &[Change]) -> Result<()> {
         count(action, changes);
+        self.record_files(action, changes).await
+    }
+
+    /// As [`Self::record`], for rows that are not partitions and so count in no metric.
+    pub async fn record_files(&self, action: Action, changes: &[Change]) -> Result<()> {
         for batch in changes.chunks(BATCH) {
             let row = (self.number, action.code(), size(batch), to_json(&batch)?);
             let insert = "INSERT INTO batches (run, action, confirmed, size, changes) VALUES (?, ?, 1, ?, ?)";
@@ -117,7 +122,7 @@ impl Journal {
         self.database.run(move |connection| Ok(connection.execute(update, row).map(drop)?)).await
     }
 
-    /// `is_repair` tells a repair from the undoing of one, which is no sign that the table is in step.
+    /// `is_repair` tells a repair from an undo or a compaction, which are no sign that the table is in step.
     pub async fn finish(
         self,
         status: Status,

@@ -51,7 +51,7 @@ fn run_columns() -> [(&'static str, DataType, String); 17] {
         stored("finished_at", &time),
         stored("found", &DataType::Int64),
         counted("added", "'added'"),
-        counted("dropped", "'dropped'"),
+        counted("dropped", "'dropped', 'removed'"),
         counted("skipped", "'skipped'"),
         stored("error", &text),
     ]
@@ -67,6 +67,7 @@ pub struct PastRun {
     pub table_id: Option<String>,
     pub is_running: bool,
     pub dry_run: bool,
+    pub mode: String,
 }
 
 fn heading(row: &Row) -> rusqlite::Result<Heading> {
@@ -172,7 +173,7 @@ impl History {
         let run_id = run_id.to_owned();
         let found = self.database.run(move |connection| {
             let mut query = connection.prepare(&format!(
-                "SELECT {HEADING}, table_id, status = 'running', dry_run FROM runs WHERE run_id = ? ORDER BY 3, 4, 5"
+                "SELECT {HEADING}, table_id, status = 'running', dry_run, mode FROM runs WHERE run_id = ? ORDER BY 3, 4, 5"
             ))?;
             let past = |row: &Row| {
                 Ok(PastRun {
@@ -180,7 +181,7 @@ impl History {
                     heading: heading(row)?,
                     table_id: row.get(7)?,
                     is_running: row.get(8)?,
-                    dry_run: row.get(9)?,
+                    dry_run: row.get(9)?, mode: row.get(10)?,
                 })
             };
             Ok(query.query_map([run_id], past)?.collect::<Result<Vec<_>, _>>()?)

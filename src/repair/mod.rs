@@ -31,6 +31,7 @@ pub use request::{Filter, Like, Mode, Request, Target};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::TaskTracker;
 use turn::Outcome;
+pub use turn::{COMPACT, Turn};
 
 use crate::auth::{Caller, Role};
 use crate::error::{Error, Kind, Result, bail, err};
@@ -121,12 +122,12 @@ pub struct Measures {
     phases: Mutex<Vec<(Phase, Duration)>>,
 }
 
-/// One execution of a repair or an undo, on one table or several.
+/// One execution of a repair, an undo or a compaction, on one table or several.
 pub struct Run {
     id: String,
     repairs: Arc<Repairs>,
-    call: Call,
-    stop: Stop,
+    pub call: Call,
+    pub stop: Stop,
     measures: Arc<Measures>,
 }
 

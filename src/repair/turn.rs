@@ -1,4 +1,4 @@
-//! One table's part of a run, whether it repairs or undoes: its turn, its record, and the words of its failure.
+//! One table's part of a run, whether it repairs, undoes or compacts: its turn, its record, and the words of its failure.
 
 use std::time::Instant;
 
@@ -16,6 +16,7 @@ use crate::progress::Phase;
 use crate::report::{Action, Change, Heading, Report};
 
 pub const UNDO: &str = "UNDO";
+pub const COMPACT: &str = "COMPACT";
 
 pub struct Turn<'a> {
     pub run: &'a Run,
@@ -39,13 +40,7 @@ pub struct Outcome {
 
 impl Run {
     /// Does `work` on one table, and records how it went.
-    pub(super) async fn take_turn<W>(
-        &self,
-        table: TablePath,
-        mode: &'static str,
-        dry_run: bool,
-        work: W,
-    ) -> Result<Outcome>
+    pub async fn take_turn<W>(&self, table: TablePath, mode: &'static str, dry_run: bool, work: W) -> Result<Outcome>
     where
         W: for<'t> FnOnce(&'t mut Turn<'_>) -> BoxFuture<'t, Result<()>>,
     {
@@ -86,7 +81,7 @@ impl Run {
             status = status.code(), found, added = changes.added.len(), dropped = changes.dropped.len(), skipped = skipped.len(),
             "run ended"
         );
-        if let Err(error) = journal.finish(status, found, error.as_ref(), mode != UNDO).await {
+        if let Err(error) = journal.finish(status, found, error.as_ref(), ![UNDO, COMPACT].contains(&mode)).await {
             tracing::error!(run_id = self.id, error = ?error.message, "cannot record the end of a run");
         }
         drop(lock);
@@ -200,7 +195,11 @@ impl<'a> Turn<'a> {
             (_, false) if error.kind == Kind::Refused => "The changes stand",
             (_, false) => "The changes so far stand; a second run finishes the job",
         };
-        let verb = if mode == UNDO { "undo the repair of" } else { "repair" };
+        let verb = match mode {
+            UNDO => "undo the repair of",
+            COMPACT => "compact",
+            _ => "repair",
+        };
         let name = self.heading.table.name.to_string();
         let error = error.context(format!("cannot {verb} {}", name.strip_suffix('.').unwrap_or(&name)));
         error.then(format!("{outcome} ({added} added, {dropped} dropped; run id {}).", self.run.id))

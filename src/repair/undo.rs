@@ -24,6 +24,9 @@ impl Run {
         if past.iter().any(|run| run.dry_run) {
             bail!(Refused, "run {run_id} was a dry run, so there is nothing to undo");
         }
+        if past.iter().any(|run| run.mode == super::COMPACT) {
+            bail!(Refused, "run {run_id} was a compaction, which changes no row. Only a repair can be undone.");
+        }
         // A run that never reached its table changed nothing.
         past.retain(|run| run.heading.location.is_some());
         let mut outcomes = Vec::new();

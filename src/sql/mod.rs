@@ -19,9 +19,10 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::object_store::{ObjectStoreRegistry, ObjectStoreUrl};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::prelude::SessionConfig;
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use parse::{Parsed, parse};
 pub use plan::Binding;
@@ -31,6 +32,7 @@ pub use statement::Statement;
 use statement::{Define, Maintain};
 
 use crate::auth::Caller;
+use crate::compact;
 use crate::config::Limits;
 use crate::error::{Error, Result, bail};
 use crate::lake::{Lake, SYSTEM_CATALOG};
@@ -133,6 +135,13 @@ impl Engine {
         options.catalog.default_catalog.clone_from(&session.catalog);
         session.database().clone_into(&mut options.catalog.default_schema);
         session.settings.iter().try_for_each(|(key, value)| options.set(key, value))?;
+        if !session.settings.is_empty() {
+            // Functions such as now() copy the time zone when they are made.
+            let remade = |function: &Arc<ScalarUDF>| function.inner().with_updated_config(state.config().options());
+            for function in state.scalar_functions().values().filter_map(remade).collect::<Vec<_>>() {
+                state.register_udf(Arc::new(function))?;
+            }
+        }
         state.config_mut().set_extension(Arc::new(call.clone()));
         state.register_udtf(
             "partition_drift",
@@ -152,6 +161,7 @@ impl Engine {
                 Arc::clone(plan.schema().inner())
             }
             Statement::Undo { .. } => Arc::clone(&report::SCHEMA),
+            Statement::Compact(..) => Arc::clone(&compact::SCHEMA),
             Statement::Cancel { .. } => text_schema(&["run_id"]),
             Statement::Show(show) => text_schema(show.columns()),
             Statement::Maintain(_, Maintain::Analyze(_)) => Arc::clone(&maintain::ANALYZE_SCHEMA),
@@ -199,13 +209,26 @@ impl Engine {
         let call = &context.call;
         let rows = match &parsed.statement {
             Statement::Query(_) | Statement::Insert(_) | Statement::Repair(_) | Statement::Explain { .. } => {
-                return self.stream(&self.plan_query(parsed, bindings, context).await?, context).await;
+                let plan = self.plan_query(parsed, bindings, context).await?;
+                // A commit to a file system is not atomic, so the writes to a table with snapshots take turns.
+                let turn = OptionFuture::from(
+                    plan::snapshot_target(&plan, context).map(|path| async move { self.repairs.lock(&path).await }),
+                )
+                .await;
+                let mut rows = self.stream(&plan, context).await?;
+                rows.batches =
+                    rows.batches.chain(stream::once(async move { drop(turn) }).filter_map(|()| async { None })).boxed();
+                return Ok(rows);
             }
             Statement::Show(show) => return self.show(show, context).await,
             Statement::Undo { run_id, dry_run } => {
                 let reports = Box::pin(self.repairs.start(call).undo(run_id, *dry_run)).await?;
                 let batches = stream::iter(reports.into_iter().flat_map(Report::into_batches)).boxed();
                 return Ok(Rows { schema: Arc::clone(&report::SCHEMA), batches, changed: 0 });
+            }
+            Statement::Compact(name, request) => {
+                let path = context.session.table(name)?;
+                return Box::pin(compact::compact(&self.repairs.start(call), path, request)).await.map(Rows::of);
             }
             Statement::Cancel { run_id } => {
                 self.repairs.cancel(&call.caller, run_id).await?;

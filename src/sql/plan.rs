@@ -187,6 +187,19 @@ impl Engine {
     }
 }
 
+/// The table that running the plan commits a snapshot to.
+pub fn snapshot_target(plan: &LogicalPlan, context: &Context) -> Option<crate::lake::TablePath> {
+    match plan {
+        LogicalPlan::Analyze(analyze) => snapshot_target(&analyze.input, context),
+        LogicalPlan::Dml(insert)
+            if !source_as_provider(&insert.target).is_ok_and(|table| table.is::<FormatTable>()) =>
+        {
+            context.session.table(&Name(insert.table_name.to_vec())).ok()
+        }
+        _ => None,
+    }
+}
+
 fn request(repair: &Repair, binding: &[ScalarValue], context: &Context) -> Result<Request> {
     let target = match &repair.target {
         RepairTarget::Table(name) => Target::Table(context.session.table(name)?),

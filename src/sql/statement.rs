@@ -19,6 +19,7 @@ pub enum Statement {
     Explain { analyze: bool, verbose: bool, statement: Box<Self> },
     Undo { run_id: String, dry_run: bool },
     Cancel { run_id: String },
+    Compact(Name, crate::compact::Request),
     Show(Show),
     Define(Box<Define>),
     Maintain(Name, Maintain),
@@ -99,7 +100,7 @@ impl Statement {
     /// Whether it watches the stop signal itself, to end between batches. Any other is simply dropped.
     pub fn stops_itself(&self) -> bool {
         match self {
-            Self::Repair(_) | Self::Undo { .. } => true,
+            Self::Repair(_) | Self::Undo { .. } | Self::Compact(..) => true,
             Self::Explain { analyze, statement, .. } => *analyze && statement.stops_itself(),
             _ => false,
         }

@@ -23,6 +23,8 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 pub use provider::{FormatTable, arrow_schema};
+#[cfg(test)]
+pub use reader::bare_file;
 
 use crate::error::Result;
 

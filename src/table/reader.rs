@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use paimon::catalog::Identifier;
 use paimon::io::{FileIOBuilder, FileIOProvider};
-use paimon::spec::{BinaryRow, DataField, Schema, TableSchema};
+use paimon::spec::{BinaryRow, DataField, DataFileMeta, Schema, TableSchema};
 use paimon::{DataSplitBuilder, Table};
 use serde_json::json;
 
@@ -32,6 +32,14 @@ struct OneFile(opendal::Operator, String);
 impl FileIOProvider for OneFile {
     async fn create(&self, _: &str) -> paimon::Result<(opendal::Operator, String)> {
         Ok((self.0.clone(), self.1.clone()))
+    }
+}
+
+/// Numbers, text, and lists of those: what a strict cast converts as the crate would.
+fn is_plain(kind: &DataType) -> bool {
+    match kind {
+        DataType::List(item) => is_plain(item.data_type()),
+        other => other.is_numeric() || *other == DataType::Utf8,
     }
 }
 
@@ -93,8 +101,7 @@ impl Reader {
         }
         let own = |column: &DataField| {
             let Some(field) = find(column) else { return column.clone() };
-            let is_plain = field.data_type().is_numeric() || *field.data_type() == DataType::Utf8;
-            let kind = is_plain.then(|| holding_type(field.data_type()).ok()).flatten();
+            let kind = is_plain(field.data_type()).then(|| holding_type(field.data_type()).ok()).flatten();
             DataField::new(column.id(), field.name().clone(), kind.unwrap_or_else(|| column.data_type().clone()))
         };
         Ok(self.columns.iter().map(own).collect())
@@ -113,15 +120,6 @@ impl Reader {
         } else {
             format!("file.{}", self.format)
         };
-        // The type of a file's statistics is private to the crate, so its description can only be deserialized.
-        let no_row = BinaryRow::new(0).to_serialized_bytes();
-        let no_statistics = json!({"_MIN_VALUES": no_row, "_MAX_VALUES": no_row, "_NULL_COUNTS": []});
-        let description = serde_json::from_value(json!({
-            "_FILE_NAME": alias, "_FILE_SIZE": file.bytes, "_ROW_COUNT": -1, "_MIN_KEY": [], "_MAX_KEY": [],
-            "_KEY_STATS": no_statistics, "_VALUE_STATS": no_statistics, "_MIN_SEQUENCE_NUMBER": 0, "_MAX_SEQUENCE_NUMBER": 0,
-            "_SCHEMA_ID": 0, "_LEVEL": 0, "_EXTRA_FILES": [], "_DELETE_ROW_COUNT": 0, "_EMBEDDED_FILE_INDEX": null,
-        }));
-        let description = description.map_err(|error| err!(Internal, "cannot describe a file: {error}"))?;
         let io = FileIOBuilder::new("lakemend").with_provider(Arc::new(OneFile(operator, path))).build()?;
         let table =
             Table::new(io, Identifier::new("lakemend", "file"), ALIAS.to_owned(), TableSchema::new(0, &schema), None);
@@ -131,11 +129,24 @@ impl Reader {
             .with_bucket(0)
             .with_bucket_path(ALIAS.to_owned())
             .with_total_buckets(1)
-            .with_data_files(vec![description])
+            .with_data_files(vec![bare_file(&alias, file.bytes)?])
             .with_raw_convertible(true)
             .build()?;
         let mut builder = table.new_read_builder();
         builder.with_read_type(self.wanted.iter().map(|&at| columns[at].clone()).collect());
         Ok(builder.new_read()?.to_arrow(&[split])?.map_err(Error::from).boxed())
     }
+}
+
+/// The description of a file of which only the name and the size are known.
+pub fn bare_file(name: &str, bytes: u64) -> Result<DataFileMeta> {
+    // The type of a file's statistics is private to the crate, so its description can only be deserialized.
+    let no_row = BinaryRow::new(0).to_serialized_bytes();
+    let no_statistics = json!({"_MIN_VALUES": no_row, "_MAX_VALUES": no_row, "_NULL_COUNTS": []});
+    let description = serde_json::from_value(json!({
+        "_FILE_NAME": name, "_FILE_SIZE": bytes, "_ROW_COUNT": -1, "_MIN_KEY": [], "_MAX_KEY": [],
+        "_KEY_STATS": no_statistics, "_VALUE_STATS": no_statistics, "_MIN_SEQUENCE_NUMBER": 0, "_MAX_SEQUENCE_NUMBER": 0,
+        "_SCHEMA_ID": 0, "_LEVEL": 0, "_EXTRA_FILES": [], "_DELETE_ROW_COUNT": 0, "_EMBEDDED_FILE_INDEX": null,
+    }));
+    description.map_err(|error| err!(Internal, "cannot describe a file: {error}"))
 }

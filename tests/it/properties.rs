@@ -110,7 +110,8 @@ fn for_tables<T: std::fmt::Debug>(
         max_shrink_iters: 60,
         ..Default::default()
     };
-    let outcome = TestRunner::new(config).run(&(tree(), more), |(tree, more)| {
+    let cases = (tree(), more);
+    let outcome = TestRunner::new(config).run(&cases, |(tree, more)| {
         let table = format!("t{}", number.replace(number.get() + 1));
         runtime.block_on(async {
             let mut client = server.client().await;

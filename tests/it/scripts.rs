@@ -26,7 +26,7 @@ impl AsyncDB for Connection {
             match first {
                 "!write" => write(&self.lake, path),
                 "!remove" => std::fs::remove_dir_all(self.lake.join(path))?,
-                "!exists" => drop(std::fs::metadata(self.lake.join(path))?),
+                "!exists" => _ = std::fs::metadata(self.lake.join(path))?,
                 _ => break,
             }
         }

@@ -9,14 +9,35 @@ use crate::error::{Result, bail, err};
 use crate::repair::{Mode, Options};
 use crate::sql::statement::{Name, Repair, RepairTarget, Statement};
 
-const PROCEDURES: &str = "sys.repair_partitions, sys.sync_partition_metadata, sys.undo_repair and sys.cancel";
+const PROCEDURES: &str =
+    "sys.repair_partitions, sys.sync_partition_metadata, sys.undo_repair, sys.compact and sys.cancel";
 
 struct Arguments {
     procedure: String,
     values: HashMap<&'static str, String>,
 }
 
+/// `key=value,key=value`
+fn pairs(argument: &str, text: &str) -> Result<Vec<(String, String)>> {
+    let pair = |pair: &str| {
+        let (key, value) = pair
+            .split_once('=')
+            .ok_or_else(|| err!(Invalid, "{argument} must be 'key=value,key=value', not '{pair}'"))?;
+        Ok((key.trim().to_owned(), value.trim().trim_matches('\'').to_owned()))
+    };
+    text.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect()
+}
+
 impl Arguments {
+    /// `catalog` is the one before the procedure's name, if any.
+    fn table(&mut self, catalog: &[String]) -> Result<Name> {
+        let Name(table) = parse_name(&self.required("table")?)?;
+        if !catalog.is_empty() && table.len() == 1 {
+            bail!(Invalid, "name the table with its database, as in table => 'db.t'");
+        }
+        Ok(Name(if table.len() == 2 { [catalog, &table].concat() } else { table }))
+    }
+
     fn required(&mut self, name: &str) -> Result<String> {
         self.values
             .remove(name)
@@ -51,6 +72,7 @@ impl Reader {
         match procedure {
             "repair_partitions" => self.repair_partitions(catalog),
             "sync_partition_metadata" => self.sync_partition_metadata(catalog),
+            "compact" => self.compact(catalog),
             "undo_repair" => {
                 let mut arguments = self.arguments(procedure, &["run_id", "dry_run"])?;
                 Ok(Statement::Undo {
@@ -94,31 +116,37 @@ impl Reader {
 
     fn repair_partitions(&mut self, catalog: &[String]) -> Result<Statement> {
         let mut arguments = self.arguments("repair_partitions", &["table", "mode", "filter", "dry_run", "options"])?;
-        let Name(table) = parse_name(&arguments.required("table")?)?;
-        if !catalog.is_empty() && table.len() == 1 {
-            bail!(Invalid, "name the table with its database, as in table => 'db.t'");
-        }
+        let table = arguments.table(catalog)?;
         let predicate = arguments.optional("filter").map(|filter| {
             let mut reader = Self::new(&filter, self.nesting)?;
             let predicate = reader.parser.parse_expr()?;
             reader.finish().map(|()| predicate)
         });
-        let options = arguments.optional("options").unwrap_or_default();
-        let pair = |pair: &str| {
-            let (key, value) = pair
-                .split_once('=')
-                .ok_or_else(|| err!(Invalid, "options must be 'key=value,key=value', not '{pair}'"))?;
-            Ok((key.to_owned(), value.trim().trim_matches('\'').to_owned()))
-        };
         Ok(Statement::Repair(Box::new(Repair {
-            target: RepairTarget::Table(Name(if table.len() == 2 { [catalog, &table].concat() } else { table })),
+            target: RepairTarget::Table(table),
             mode: arguments.optional("mode").map_or(Ok(Mode::Add), |mode| Mode::parse(&mode))?,
             predicate: predicate.transpose().map_err(|error| error.context("in the filter"))?,
             dry_run: arguments.flag("dry_run")?.unwrap_or_default(),
-            options: Options::parse(
-                options.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect::<Result<_>>()?,
-            )?,
+            options: Options::parse(pairs("options", &arguments.optional("options").unwrap_or_default())?)?,
         })))
+    }
+
+    fn compact(&mut self, catalog: &[String]) -> Result<Statement> {
+        let mut arguments = self.arguments("compact", &["table", "partitions", "options", "dry_run"])?;
+        let listed = arguments.optional("partitions");
+        let mut partitions = listed
+            .iter()
+            .flat_map(|text| text.split(';'))
+            .map(|one| pairs("partitions", one))
+            .collect::<Result<Vec<_>>>()?;
+        partitions.retain(|values| !values.is_empty());
+        if listed.is_some() && partitions.is_empty() {
+            bail!(Invalid, "partitions names none. Write it as 'dt=1;dt=2', or leave it out.");
+        }
+        let options = pairs("options", &arguments.optional("options").unwrap_or_default())?.into_iter().collect();
+        let request =
+            crate::compact::Request { partitions, options, dry_run: arguments.flag("dry_run")?.unwrap_or_default() };
+        Ok(Statement::Compact(arguments.table(catalog)?, request))
     }
 
     /// Trino's.

@@ -1,0 +1,226 @@
+//! Carries out one task: reads its rows once, and writes one file for each planned range.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
+use paimon::spec::{BinaryRow, DataField, DataFileMeta, ROW_ID_FIELD_NAME};
+use paimon::{DataSplit, RowRange, Table, TableWrite};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::files::{File, FileKind, Span};
+use super::plan::Task;
+use super::snapshot::{field_ids, normal_columns};
+use crate::error::{Error, Result, bail, err};
+use crate::progress::{Progress, Stop};
+
+const BATCHES_AHEAD: usize = 4;
+const FROM_COMPACTION: i32 = 1;
+
+pub struct Rewriter {
+    table: Table,
+    snapshot_id: i64,
+    progress: Arc<Progress>,
+    pub stop: Stop,
+    /// The paths of all that it wrote, to remove if nothing is committed.
+    pub written: Mutex<Vec<String>>,
+}
+
+/// Refuses a task that would drop a column which has become dedicated since its inputs were written.
+pub fn check_columns(table: &Table, task: &Task) -> Result<()> {
+    let normal = normal_columns(table.schema());
+    for file in task.inputs.iter().filter(|file| file.kind == FileKind::Normal) {
+        let is_lost = |field: &&DataField| file.fields.contains(&field.id()) && !normal.contains(field);
+        if let Some(field) = table.schema().fields().iter().find(is_lost) {
+            bail!(
+                Refused,
+                "{} holds the column {}, which now has files of its own, so a rewrite would lose it",
+                file.name(),
+                field.name()
+            );
+        }
+    }
+    Ok(())
+}
+
+impl Rewriter {
+    pub fn new(table: &Table, snapshot_id: i64, progress: Arc<Progress>, stop: Stop) -> Self {
+        let no_limit = (i64::MAX / 2).to_string();
+        let options = [
+            // No limit of the writer's may move a boundary.
+            ("target-file-size", no_limit.as_str()),
+            ("blob.target-file-size", &no_limit),
+            ("target-file-row-num", &no_limit),
+            // References stay references, and BLOB bytes are copied as a stream.
+            ("blob-as-descriptor", "true"),
+            ("blob-view.resolve.enabled", "false"),
+        ];
+        let mut options: HashMap<String, String> =
+            options.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let buffer = "write.parquet-buffer-size";
+        options
+            .insert(buffer.to_owned(), table.schema().options().get(buffer).map_or("64 mb", String::as_str).to_owned());
+        Self { table: table.copy_with_options(options), snapshot_id, progress, stop, written: Mutex::default() }
+    }
+
+    /// The new files, in the order of the task's ranges.
+    pub async fn rewrite(&self, task: &Task) -> Result<Vec<File>> {
+        let schema = self.table.schema();
+        let columns: Vec<&DataField> = match task.blob_field {
+            None => normal_columns(schema),
+            // The writer finds the partition by its columns.
+            Some(id) => schema
+                .fields()
+                .iter()
+                .filter(|field| field.id() == id || schema.partition_keys().iter().any(|key| key == field.name()))
+                .collect(),
+        };
+        let names: Vec<String> = columns.iter().map(|field| field.name().to_owned()).collect();
+        let mut rows = self.read(task, &names)?;
+        let mut outputs = Vec::new();
+        for &span in &task.outputs {
+            let mut writer = self.table.new_write_builder().new_write()?;
+            writer.with_write_type(names.clone())?;
+            let written = Box::pin(self.write(&mut writer, &mut rows, span)).await;
+            if written.is_err() {
+                writer.close().await;
+            }
+            outputs.push(self.adopt(task, span, written?).await?);
+            self.progress.update(|progress| progress.added += 1);
+        }
+        if rows.take(1).await?.is_some() {
+            bail!(Internal, "the files hold more rows than their manifest says");
+        }
+        Ok(outputs)
+    }
+
+    /// With no deletion vectors, so that deleted rows keep their places and all others their ids.
+    fn read(&self, task: &Task, names: &[String]) -> Result<Rows> {
+        let mut files: Vec<&File> = task.inputs.iter().chain(&task.context).collect();
+        files.sort_by_key(|file| {
+            (file.span.first, file.kind != FileKind::Normal, std::cmp::Reverse(file.meta.max_sequence_number))
+        });
+        let mut split = DataSplit::builder()
+            .with_snapshot(self.snapshot_id)
+            .with_partition(BinaryRow::from_serialized_bytes(&task.bucket.partition)?)
+            .with_bucket(task.bucket.number)
+            .with_total_buckets(task.bucket.total)
+            .with_bucket_path(task.bucket.path.clone())
+            .with_data_files(files.into_iter().map(|file| file.meta.clone()).collect())
+            .with_raw_convertible(false);
+        if task.blob_field.is_some() {
+            split =
+                split.with_row_ranges(task.outputs.iter().map(|span| RowRange::new(span.first, span.last)).collect());
+        }
+        let mut builder = self.table.new_read_builder();
+        builder.with_projection(&names.iter().map(String::as_str).chain([ROW_ID_FIELD_NAME]).collect::<Vec<_>>())?;
+        let mut batches = builder.new_read()?.to_arrow(&[split.build()?])?;
+        // Decoding is a task of its own, so that it has a core beside the encoding.
+        let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
+        let reader = tokio::spawn(async move {
+            while let Some(batch) = batches.try_next().await?
+                && sender.send(batch).await.is_ok()
+            {}
+            Ok(())
+        });
+        Ok(Rows { receiver, reader: Some(AbortOnDropHandle::new(reader)), rest: None })
+    }
+
+    async fn write(&self, writer: &mut TableWrite, rows: &mut Rows, span: Span) -> Result<Vec<DataFileMeta>> {
+        let mut done = 0;
+        while done < span.rows() {
+            let batch = self.stop.or_stopped(rows.take(span.rows() - done)).await?;
+            let mut batch = batch.ok_or_else(|| err!(Refused, "the files end before row id {}", span.first + done))?;
+            let ids = batch.remove_column(batch.num_columns() - 1);
+            for id in ids.as_primitive_opt::<Int64Type>().ok_or_else(|| err!(Internal, "the reader gave no row ids"))? {
+                if id != span.first.checked_add(done) {
+                    bail!(Refused, "the files give row id {id:?} at place {done} of the range from {}", span.first);
+                }
+                done += 1;
+            }
+            writer.write_arrow_batch(&batch).await?;
+        }
+        Ok(writer.prepare_commit().await?.into_iter().flat_map(|message| message.new_files).collect())
+    }
+
+    /// Gives the one wanted file its rows' ids and its inputs' place in the order of versions.
+    async fn adopt(&self, task: &Task, span: Span, written: Vec<DataFileMeta>) -> Result<File> {
+        self.written.lock().extend(written.iter().flat_map(|meta| meta.collect_files(&task.bucket.path)));
+        let kind = if task.blob_field.is_some() { FileKind::Blob } else { FileKind::Normal };
+        let (wanted, spare): (Vec<_>, Vec<_>) =
+            written.into_iter().partition(|meta| FileKind::of(&meta.file_name) == kind);
+        let io = self.table.file_io();
+        for path in spare.iter().flat_map(|meta| meta.collect_files(&task.bucket.path)) {
+            io.delete_file(&path).await?;
+        }
+        let only = <[_; 1]>::try_from(wanted).ok().filter(|[meta]| meta.row_count == span.rows());
+        let [mut meta] = only.ok_or_else(|| {
+            err!(Internal, "the writer did not make exactly one file for rows {} to {}", span.first, span.last)
+        })?;
+        if !io.exists(&meta.data_file_path(&task.bucket.path)).await? {
+            bail!(
+                Refused,
+                "the writer put {} in another directory than that of its inputs, {}",
+                meta.file_name,
+                task.bucket.path
+            );
+        }
+        meta.first_row_id = Some(span.first);
+        meta.file_source = Some(FROM_COMPACTION);
+        meta.min_sequence_number =
+            task.inputs.iter().map(|file| file.meta.min_sequence_number).min().unwrap_or_default();
+        meta.max_sequence_number =
+            task.inputs.iter().map(|file| file.meta.max_sequence_number).max().unwrap_or_default();
+        let fields = field_ids(&meta, self.table.schema());
+        let action = self.table.schema().options().get("global-index.column-update-action");
+        let keeps_columns =
+            kind == FileKind::Normal && action.is_some_and(|action| action.trim().eq_ignore_ascii_case("ignore"));
+        meta.column_max_sequence_numbers =
+            keeps_columns.then(|| column_sequences(&task.inputs, &fields, meta.max_sequence_number)).flatten();
+        File::new(meta, fields)
+    }
+}
+
+/// When each column last changed, by which an index knows whether it is stale. `None` if all did at `newest`.
+fn column_sequences(inputs: &[File], fields: &[i32], newest: i64) -> Option<Vec<i64>> {
+    let last_change = |file: &File, field: i32| {
+        let own = file.meta.column_max_sequence_numbers.as_ref().filter(|own| own.len() == file.fields.len());
+        let places = file.fields.iter().enumerate().filter(|(_, id)| **id == field);
+        places.map(|(at, _)| own.map_or(file.meta.max_sequence_number, |own| own[at])).max()
+    };
+    let sequences: Vec<i64> = fields
+        .iter()
+        .map(|field| inputs.iter().filter_map(|file| last_change(file, *field)).max().unwrap_or(newest))
+        .collect();
+    sequences.iter().any(|sequence| *sequence != newest).then_some(sequences)
+}
+
+struct Rows {
+    receiver: mpsc::Receiver<RecordBatch>,
+    reader: Option<AbortOnDropHandle<Result<(), Error>>>,
+    rest: Option<RecordBatch>,
+}
+
+impl Rows {
+    /// At least one row and at most `most`, or `None` at the end.
+    async fn take(&mut self, most: i64) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(batch) = self.rest.take().filter(|batch| batch.num_rows() > 0) {
+                let count = batch.num_rows().min(usize::try_from(most).unwrap_or(usize::MAX));
+                self.rest = Some(batch.slice(count, batch.num_rows() - count));
+                return Ok(Some(batch.slice(0, count)));
+            }
+            self.rest = self.receiver.recv().await;
+            if self.rest.is_none() {
+                if let Some(reader) = self.reader.take() {
+                    reader.await??;
+                }
+                return Ok(None);
+            }
+        }
+    }
+}
