@@ -4,6 +4,7 @@ import pytest
 
 import harness
 import servers
+from compaction import copy_of, originals, pypaimon  # noqa: F401 - fixtures
 
 
 @pytest.fixture(scope="session")

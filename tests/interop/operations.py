@@ -6,12 +6,14 @@ import http.client
 import json
 import os
 import re
+import shutil
 import subprocess
 import threading
 import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
 import grpc
 import pyarrow as pa
@@ -344,3 +346,19 @@ def load(lab, present, registered=(), **more):
     """Gives the stand-ins' table `db.t` these values of `dt` as directories and as registrations."""
     objects, specs = [f"dt={value}/f.parquet" for value in present], [{"dt": str(value)} for value in registered]
     lab.load({"columns": {"dt": "STRING"}, "objects": objects, "registered": specs} | more)
+
+
+numbers = count()
+
+
+def drifted(server, table=None):
+    """A table with dt=1 in step, dt=2 and dt=3 gone, and dt=4 unregistered; and the run that registered three."""
+    table, admin = table or f"default.t{next(numbers)}", server.user("admin")
+    root = server.directory / "lake" / table
+    write_partitions(root, 1, 2, 3)
+    admin.create(table, root)
+    run_id = admin.column(f"MSCK REPAIR TABLE {table}", "run_id")[0]
+    shutil.rmtree(root / "dt=2")
+    shutil.rmtree(root / "dt=3")
+    write_partitions(root, 4)
+    return table, run_id

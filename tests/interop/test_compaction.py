@@ -2,106 +2,33 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import pairwise
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from adbc_driver_manager import Error
 
 import harness
+from compaction import (
+    HERE,
+    MERGE,
+    RATIO,
+    SLOW,
+    SLOWEST,
+    SPLIT,
+    VARIANTS,
+    compact,
+    described,
+    is_dedicated,
+    listed,
+    ranges,
+)
 from operations import PATIENCE, Raw, query, serve, user
 from servers import wait_until
-
-HERE = Path(__file__).parent
-SPLIT = "data-evolution.compaction.split-large-files=true"
-RATIO = "data-evolution.compaction.large-file-ratio"
-MERGE = "compaction.min.file-num=2"
-# Hundreds of outputs, so that the rewrite can be caught in the middle.
-SLOW = f"{SPLIT},{MERGE},target-file-size=1 kb"
-SLOWEST = f"{SPLIT},target-file-size=1 b"
-VARIANTS = ["plain", "blob", "two_blobs", "vector", "blob_vector", "partitioned"]
-
-
-def compact(name, options=SPLIT, more=""):
-    return f"CALL sys.compact(table => 'db.{name}', options => '{options}'{more})"
-
-
-def is_dedicated(file):
-    return file["name"].endswith(".blob") or ".vector." in file["name"]
-
-
-def ranges(files):
-    return [file["range"] for file in files]
-
-
-def listed(result, action):
-    rows = [row for row in result if row["action"] == action]
-    return sorted((row["file_name"], row["first_row_id"], row["row_count"], row["size_bytes"]) for row in rows)
-
-
-def described(files):
-    return sorted((f["name"], f["range"][0], f["range"][1] - f["range"][0] + 1, f["bytes"]) for f in files)
-
-
-class Table:
-    """A private copy of a table, and `model`, the rows that were written to it."""
-
-    def __init__(self, pypaimon, warehouse, name, model):
-        self.pypaimon, self.warehouse, self.name, self.model = pypaimon, warehouse, name, model
-        self.path = warehouse / "db.db" / name
-
-    def call(self, function, *arguments):
-        return self.pypaimon(function, self.warehouse, self.name, *arguments)
-
-    def normal(self):
-        return [file for file in self.call("files") if not is_dedicated(file)]
-
-    def dedicated(self):
-        return [file for file in self.call("files") if is_dedicated(file)]
-
-    def snapshots(self):
-        found = [json.loads(path.read_text()) for path in self.path.glob("snapshot/snapshot-*")]
-        return sorted(found, key=lambda snapshot: snapshot["id"])
-
-    def kinds(self):
-        return [snapshot["commitKind"] for snapshot in self.snapshots()]
-
-    def stored(self):
-        return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
-
-    def data_files(self):
-        return set(os.listdir(self.path / "bucket-0"))
-
-    def assert_tiled(self, last):
-        normal = ranges(self.normal())
-        assert (normal[0][0], normal[-1][1]) == (0, last)
-        assert all(left[1] + 1 == right[0] for left, right in pairwise(normal))
-        for first, end in ranges(self.dedicated()):
-            assert any(low <= first and end <= high for low, high in normal), (first, end, normal)
-
-
-@pytest.fixture(scope="module")
-def pypaimon():
-    command = [f"{os.environ['LAKEMEND_TOOLS']}/pypaimon/bin/python", HERE / "evolution_tables.py"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-        def call(*arguments):
-            print(json.dumps(arguments, default=str), file=process.stdin, flush=True)
-            answer = json.loads(process.stdout.readline())
-            assert "error" not in answer, answer["error"]
-            return answer["result"]
-
-        yield call
 
 
 @pytest.fixture(scope="module")
@@ -119,24 +46,6 @@ def java_rows():
 
         yield read
         process.kill()
-
-
-@pytest.fixture(scope="module")
-def originals(tmp_path_factory):
-    """The warehouse in which each table is written once, and the rows of those that are."""
-    return tmp_path_factory.mktemp("originals"), {}
-
-
-@pytest.fixture
-def copy_of(pypaimon, originals, lake):
-    def copy(name):
-        warehouse, models = originals
-        if name not in models:
-            models[name] = pypaimon("make", warehouse, name)
-        shutil.copytree(warehouse / "db.db" / name, lake / "db.db" / name)
-        return Table(pypaimon, lake, name, models[name])
-
-    return copy
 
 
 def on(lake):
@@ -467,69 +376,3 @@ def test_a_cancel_removes_what_was_written(server, copy_of):
     assert "cancel" in failure.result().lower()
     assert wait_until(lambda: server.runs("status = 'cancelled'"))
     assert table.stored() == stored
-
-
-@contextmanager
-def rest_catalog(table, on_commit):
-    """Serves one table, with its snapshots in its own directory. `on_commit(store)` gives a status and a reply."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            schema = json.loads(max(table.path.glob("schema/schema-*")).read_text())
-            described = {"id": "1", "name": table.name, "path": str(table.path), "isExternal": False}
-            replies = {
-                "config": {"defaults": {}, "overrides": {}},
-                table.name: described | {"schemaId": schema["id"], "schema": schema},
-                "snapshot": {"snapshot": {"snapshot": table.snapshots()[-1]}},
-            }
-            self.answer(200, replies[self.path.partition("?")[0].rpartition("/")[2]])
-
-        def do_POST(self):
-            snapshot = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["snapshot"]
-            path = table.path / f"snapshot/snapshot-{snapshot['id']}"
-            self.answer(*on_commit(lambda: path.write_text(json.dumps(snapshot))))
-
-        def answer(self, status, reply):
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        options = {"metastore": "rest", "warehouse": "w", "token.provider": "bear", "token": "rest-token"}
-        with harness.gateway(options | {"uri": f"http://127.0.0.1:{server.server_port}"}) as gateway:
-            yield gateway
-        server.shutdown()
-
-
-@pytest.mark.parametrize("reply", [(200, {"success": True}), (503, {"code": 503})], ids=["answered", "reply-lost"])
-def test_a_rest_catalog_publishes_the_snapshot_once(copy_of, reply):
-    table = copy_of("partitioned")
-    rows = table.call("rows")
-    with rest_catalog(table, lambda store: store() and reply) as gateway:
-        assert "added" in gateway.sql(compact("partitioned"))["action"].to_pylist()
-    assert table.kinds().count("COMPACT") == 1 and len(table.normal()) > 2
-    assert table.call("rows") == rows
-
-
-def test_a_catalog_that_never_accepts_the_commit_leaves_nothing_behind(copy_of):
-    table = copy_of("plain")
-    before = table.stored()
-    with rest_catalog(table, lambda _: (200, {"success": False})) as gateway, pytest.raises(Error, match="3 times"):
-        gateway.sql(compact("plain"))
-    assert table.stored() == before
-
-
-def test_a_commit_of_unknown_outcome_keeps_its_files(copy_of):
-    table, late = copy_of("plain"), []
-    rows = table.call("rows")
-    with (
-        rest_catalog(table, lambda store: late.append(store) or (503, {"code": 503})) as gateway,
-        pytest.raises(Error, match="may have taken effect"),
-    ):
-        gateway.sql(compact("plain"))
-    late[0]()
-    assert table.kinds()[-1] == "COMPACT" and table.call("rows") == rows
