@@ -16,7 +16,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 pub use caller::{Caller, Role, TablePattern};
 pub use oidc::check_url;
 use parking_lot::Mutex;
-pub use secrets::{hash_password, hash_token, is_password_hash, is_token_hash, new_token};
+pub use secrets::{hash_password, hash_token, is_password_hash, is_token_hash, new_token, verify_token};
 use tokio::sync::Semaphore;
 
 use crate::config::{Settings, User};
@@ -37,7 +37,7 @@ pub struct SingleToken(pub String);
 #[async_trait]
 impl Tokens for SingleToken {
     async fn caller_of(&self, token: &str) -> Result<Arc<Caller>> {
-        if hash_token(token) != hash_token(&self.0) {
+        if !verify_token(token, &hash_token(&self.0)) {
             bail!(Unauthenticated, "the token is not this catalog's");
         }
         Ok(Arc::new(Caller::unrestricted("lakemend")))

@@ -2,6 +2,7 @@
 
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
 use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 
 use crate::error::{Result, err};
 use crate::text::unguessable;
@@ -25,9 +26,13 @@ pub fn new_token() -> String {
     format!("lakemend_{}{}", unguessable(), unguessable())
 }
 
-/// A token is random and long, so a fast hash is enough. Comparing hashes also leaks nothing through timing.
+/// A token is random and long, so a fast hash is enough.
 pub fn hash_token(token: &str) -> String {
     format!("{TOKEN_HASH_PREFIX}{}", hex::encode(Sha256::digest(token)))
+}
+
+pub fn verify_token(token: &str, hash: &str) -> bool {
+    hash_token(token).as_bytes().ct_eq(hash.to_ascii_lowercase().as_bytes()).into()
 }
 
 pub fn is_token_hash(text: &str) -> bool {

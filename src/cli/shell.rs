@@ -104,7 +104,11 @@ fn show_progress(bar: &ProgressBar, progress: &Snapshot) {
 
 impl Shell {
     async fn run_script(&mut self, name: Option<&str>, text: &str) -> Result<(), Failure> {
-        for piece in script::split(text) {
+        let pieces = script::split(text);
+        if let (Some(name), true) = (name, pieces.is_empty()) {
+            note(&format!("{} holds no statement", crate::text::printable(name)));
+        }
+        for piece in pieces {
             let place = name
                 .map(|name| format!("{}, line {}: ", if name == "-" { "standard input" } else { name }, piece.line));
             let locate =

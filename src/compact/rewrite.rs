@@ -58,6 +58,8 @@ impl Rewriter {
             // References stay references, and BLOB bytes are copied as a stream.
             ("blob-as-descriptor", "true"),
             ("blob-view.resolve.enabled", "false"),
+            // Encoding is the slower side, so reading far ahead would only hold memory.
+            ("read.parquet.row-group.parallelism", "2"),
         ];
         let mut options: HashMap<String, String> =
             options.map(|(key, value)| (key.to_owned(), value.to_owned())).into();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
 use super::{Limits, catalog, expand};
-use crate::auth::{Role, TablePattern, hash_token};
+use crate::auth::{Role, TablePattern, verify_token};
 use crate::error::{Error, Result, err};
 use crate::storage::Options;
 
@@ -74,7 +74,7 @@ pub struct User {
 
 impl User {
     pub fn has_token(&self, token: &str) -> bool {
-        self.token_hash.as_ref().is_some_and(|hash| hash.eq_ignore_ascii_case(&hash_token(token)))
+        self.token_hash.as_ref().is_some_and(|hash| verify_token(token, hash))
     }
 }
 

@@ -70,12 +70,12 @@ impl Spool {
         }
     }
 
-    /// `make_room` is called before a limit is taken as reached.
+    /// `make_room` is called before a limit is taken as reached, with whether it is that of the disk.
     pub async fn store(
         self: &Arc<Self>,
         schema: SchemaRef,
         mut batches: Batches,
-        make_room: impl Fn(),
+        make_room: impl Fn(bool),
     ) -> Result<Stored> {
         let mut stored = Stored {
             schema,
@@ -89,7 +89,7 @@ impl Spool {
         let mut writer = None;
         let take = |budget: &Budget, bytes: usize| {
             budget.take(bytes) || {
-                make_room();
+                make_room(std::ptr::eq(budget, &raw const self.disk));
                 budget.take(bytes)
             }
         };
@@ -122,6 +122,10 @@ impl Spool {
 }
 
 impl Stored {
+    pub fn is_on_disk(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub fn read(&self) -> Result<Batches> {
         let open = |path: &TempPath| {
             let file = std::fs::File::open(path).map_err(|error| Error::io("cannot read the spooled rows", &error))?;
