@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
 use paimon::spec::{BinaryRow, DataField, DataFileMeta, ROW_ID_FIELD_NAME};
 use paimon::{DataSplit, RowRange, Table, TableWrite};
 use parking_lot::Mutex;
@@ -83,16 +84,21 @@ impl Rewriter {
         };
         let names: Vec<String> = columns.iter().map(|field| field.name().to_owned()).collect();
         let mut rows = self.read(task, &names)?;
-        let mut outputs = Vec::new();
-        for &span in &task.outputs {
-            let mut writer = self.table.new_write_builder().new_write()?;
-            writer.with_write_type(names.clone())?;
-            let written = Box::pin(self.write(&mut writer, &mut rows, span)).await;
-            if written.is_err() {
-                writer.close().await;
+        let (mut outputs, mut full) = (Vec::new(), None);
+        // A file is flushed to storage while the next is being filled.
+        for span in task.outputs.iter().copied().map(Some).chain([None]) {
+            let finish =
+                OptionFuture::from(full.take().map(|(writer, span)| Box::pin(self.finish(writer, task, span))));
+            let fill = OptionFuture::from(span.map(|span| Box::pin(self.fill(&names, &mut rows, span))));
+            let (finished, filled) = futures::join!(finish, fill);
+            if let Some(Err(error)) = finished {
+                if let Some(Ok(mut writer)) = filled {
+                    writer.close().await;
+                }
+                return Err(error);
             }
-            outputs.push(self.adopt(task, span, written?).await?);
-            self.progress.update(|progress| progress.added += 1);
+            outputs.extend(finished.transpose()?);
+            full = filled.transpose()?.zip(span);
         }
         if rows.take(1).await?.is_some() {
             bail!(Internal, "the files hold more rows than their manifest says");
@@ -132,7 +138,28 @@ impl Rewriter {
         Ok(Rows { receiver, reader: Some(AbortOnDropHandle::new(reader)), rest: None })
     }
 
-    async fn write(&self, writer: &mut TableWrite, rows: &mut Rows, span: Span) -> Result<Vec<DataFileMeta>> {
+    async fn fill(&self, names: &[String], rows: &mut Rows, span: Span) -> Result<TableWrite> {
+        let mut writer = self.table.new_write_builder().new_write()?;
+        writer.with_write_type(names.to_vec())?;
+        if let Err(error) = self.write(&mut writer, rows, span).await {
+            writer.close().await;
+            return Err(error);
+        }
+        Ok(writer)
+    }
+
+    async fn finish(&self, mut writer: TableWrite, task: &Task, span: Span) -> Result<File> {
+        let prepared = writer.prepare_commit().await;
+        if prepared.is_err() {
+            writer.close().await;
+        }
+        let file =
+            self.adopt(task, span, prepared?.into_iter().flat_map(|message| message.new_files).collect()).await?;
+        self.progress.update(|progress| progress.added += 1);
+        Ok(file)
+    }
+
+    async fn write(&self, writer: &mut TableWrite, rows: &mut Rows, span: Span) -> Result<()> {
         let mut done = 0;
         while done < span.rows() {
             let batch = self.stop.or_stopped(rows.take(span.rows() - done)).await?;
@@ -146,7 +173,7 @@ impl Rewriter {
             }
             writer.write_arrow_batch(&batch).await?;
         }
-        Ok(writer.prepare_commit().await?.into_iter().flat_map(|message| message.new_files).collect())
+        Ok(())
     }
 
     /// Gives the one wanted file its rows' ids and its inputs' place in the order of versions.
