@@ -157,7 +157,8 @@ impl Gateway {
 
     pub(super) async fn store(&self, caller: &Caller, schema: SchemaRef, batches: Batches) -> Result<FlightInfo> {
         let make_room = |on_disk: bool| {
-            self.results.forget_used(|result| matches!(result, Fetchable::Stored(rows) if rows.is_on_disk() == on_disk))
+            self.results
+                .forget_used(|result| matches!(result, Fetchable::Stored(rows) if rows.is_on_disk() == on_disk));
         };
         let stored = self.spool.store(Arc::clone(&schema), batches, make_room).await?;
         self.info(caller, &schema, signed(stored.rows), Fetchable::Stored(Arc::new(stored)))
