@@ -95,6 +95,7 @@ async fn plant(server: &Server, client: &mut Client, table: &str, tree: &Tree) {
 }
 
 /// Runs `check` on a new table for each case.
+#[allow(clippy::needless_pass_by_value, reason = "callers write the closure in place")]
 fn for_tables<T: std::fmt::Debug>(
     seed: u64,
     cases: u32,
