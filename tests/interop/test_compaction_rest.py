@@ -1,53 +1,42 @@
 """Compaction through a REST catalog, and commits that go wrong."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from adbc_driver_manager import Error
 
 import harness
-from compaction import (
-    compact,
-)
+from compaction import compact
+from operations import http_server
 
 
 @contextmanager
 def rest_catalog(table, on_commit):
     """Serves one table, with its snapshots in its own directory. `on_commit(store)` gives a status and a reply."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            schema = json.loads(max(table.path.glob("schema/schema-*")).read_text())
-            described = {"id": "1", "name": table.name, "path": str(table.path), "isExternal": False}
-            replies = {
-                "config": {"defaults": {}, "overrides": {}},
-                table.name: described | {"schemaId": schema["id"], "schema": schema},
-                "snapshot": {"snapshot": {"snapshot": table.snapshots()[-1]}},
-            }
-            self.answer(200, replies[self.path.partition("?")[0].rpartition("/")[2]])
+    def read(request):
+        schema = json.loads(max(table.path.glob("schema/schema-*")).read_text())
+        described = {"id": "1", "name": table.name, "path": str(table.path), "isExternal": False}
+        replies = {
+            "config": {"defaults": {}, "overrides": {}},
+            table.name: described | {"schemaId": schema["id"], "schema": schema},
+            "snapshot": {"snapshot": {"snapshot": table.snapshots()[-1]}},
+        }
+        return 200, replies[request.path.partition("?")[0].rpartition("/")[2]]
 
-        def do_POST(self):
-            snapshot = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["snapshot"]
-            path = table.path / f"snapshot/snapshot-{snapshot['id']}"
-            self.answer(*on_commit(lambda: path.write_text(json.dumps(snapshot))))
+    def commit(request):
+        snapshot = json.loads(request.body)["snapshot"]
+        path = table.path / f"snapshot/snapshot-{snapshot['id']}"
+        return on_commit(lambda: path.write_text(json.dumps(snapshot)))
 
-        def answer(self, status, reply):
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
+    def answer(request):
+        status, reply = commit(request) if request.command == "POST" else read(request)
+        return status, json.dumps(reply).encode()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        options = {"metastore": "rest", "warehouse": "w", "token.provider": "bear", "token": "rest-token"}
-        with harness.gateway(options | {"uri": f"http://127.0.0.1:{server.server_port}"}) as gateway:
-            yield gateway
-        server.shutdown()
+    options = {"metastore": "rest", "warehouse": "w", "token.provider": "bear", "token": "rest-token"}
+    with http_server(answer) as url, harness.gateway(options | {"uri": url}) as gateway:
+        yield gateway
 
 
 @pytest.mark.parametrize("reply", [(200, {"success": True}), (503, {"code": 503})], ids=["answered", "reply-lost"])

@@ -7,12 +7,10 @@ import os
 import pty
 import signal
 import subprocess
-import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -21,6 +19,7 @@ from adbc_driver_manager import Error
 
 import harness
 import servers
+from operations import http_server
 
 SYNC = "MSCK REPAIR TABLE db.t SYNC PARTITIONS"
 
@@ -29,37 +28,18 @@ def days(count, **more):
     return {"columns": {"dt": "STRING"}, "objects": [f"dt={n}/f" for n in range(count)]} | more
 
 
-@contextmanager
 def proxy(lab, intercept):
     """Passes requests on to the lab, unless `intercept(path, headers, body)` gives a status and a body."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, reply = intercept(self.path, self.headers, body) or self.pass_on(body)
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(reply)))
-            self.end_headers()
-            self.wfile.write(reply)
+    def pass_on(request):
+        headers = {"Authorization": f"Bearer {lab.options['token']}"}
+        forwarded = urllib.request.Request(lab.url + request.path, request.body or None, headers)
+        try:
+            return 200, urllib.request.urlopen(forwarded).read()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read()
 
-        do_POST = do_GET
-
-        def pass_on(self, body):
-            headers = {"Authorization": f"Bearer {lab.options['token']}"}
-            try:
-                return 200, urllib.request.urlopen(
-                    urllib.request.Request(lab.url + self.path, body or None, headers)
-                ).read()
-            except urllib.error.HTTPError as error:
-                return error.code, error.read()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    return http_server(lambda request: intercept(request.path, request.headers, request.body) or pass_on(request))
 
 
 def test_a_repair_takes_effect_and_survives_kill_9(lake, tmp_path):
