@@ -3,6 +3,7 @@
 import pytest
 
 import harness
+import hive
 import servers
 from compaction import copy_of, originals, pypaimon  # noqa: F401 - fixtures
 
@@ -23,6 +24,12 @@ def lab_gateway(lab):
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with servers.minio(tmp_path_factory.mktemp("minio")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def hms(tmp_path_factory):
+    with hive.metastore(tmp_path_factory.mktemp("hms")) as running:
         yield running
 
 
