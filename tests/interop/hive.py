@@ -1,6 +1,7 @@
 """A real Hive Metastore, and a Thrift client that shares no code with lakemend."""
 
 import os
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -114,7 +115,10 @@ def class_path():
 
 @contextmanager
 def metastore(directory):
-    """Keeps its records in memory, and its warehouse and its log in `directory`."""
+    """Keeps its records in memory, and its warehouse and its log in `directory`.
+
+    It sees the local disk. To it, every `s3a:` or `hdfs:` location is an empty directory.
+    """
     directory = Path(directory).resolve()
     directory.mkdir(parents=True, exist_ok=True)
     settings = {
@@ -124,7 +128,11 @@ def metastore(directory):
         "hive.metastore.warehouse.dir": url(directory / "warehouse"),
         # Spark's jars lack the library that asynchronous logging needs.
         "hive.async.log.enabled": "false",
+        "fs.s3a.impl": "EmptyStore",
+        "fs.hdfs.impl": "EmptyStore",
     }
+    source = Path(__file__).with_name("java") / "EmptyStore.java"
+    subprocess.run(["javac", "-proc:none", "-cp", class_path(), "-d", directory, source], check=True)
     (directory / "hive-site.xml").write_text(site(settings.items()))
     command = ["java", "-Xmx2g", "-XX:+UseSerialGC", f"-Djava.io.tmpdir={directory}"]
     command += ["-cp", f"{directory}:{class_path()}", "org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", PORT]
