@@ -1,15 +1,19 @@
 //! The catalogs that the gateway serves, and the way from a table's name to its partitions and files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
+
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 
 use crate::auth::Caller;
 use crate::embedded::Embedded;
 use crate::error::{Result, bail, err};
 use crate::metastore::{Metastore, PartitionPage, Registration, TableInfo, TableName};
-use crate::partition::{Layout, name};
-use crate::storage::{AllowedRoots, FileStore, Location, Storage, join};
+use crate::partition::{Layout, Selection, name};
+use crate::storage::{AllowedRoots, FileStore, Location, Place, Storage, join};
 use crate::text::first_ten;
 
 /// The catalog of the history tables.
@@ -20,6 +24,8 @@ pub struct Lake {
     pub default_catalog: String,
     pub storage: Storage,
     pub roots: AllowedRoots,
+    /// How many calls to a catalog one statement may have in flight.
+    pub catalog_requests: usize,
 }
 
 pub struct Catalog {
@@ -103,37 +109,29 @@ impl Table {
 
     pub async fn files(&self) -> Result<Files> {
         let options = self.catalog.metastore.storage_options(Some(&self.info)).await?;
-        let root = self.lake.storage.open(&Location::parse(&self.info.location)?, &options, &self.info.traffic)?;
-        Ok(Files { table: self.clone(), options, root })
+        let location = Location::parse(&self.info.location)?;
+        let root = self.lake.storage.open(&location, &options, &self.info.traffic)?;
+        Ok(Files { table: self.clone(), options, location, root, others: Mutex::default() })
     }
 
-    /// Hands over each page of the partitions whose names start with one of `prefixes`, or of all. Others may come too.
+    /// Hands over each page of the wanted partitions. Others may come too.
     pub async fn read_partitions(
         &self,
-        prefixes: &[String],
+        wanted: &Selection,
         mut take: impl FnMut(PartitionPage) -> Result<()>,
     ) -> Result<()> {
-        let everything = prefixes.is_empty().then_some(None);
-        for prefix in prefixes.iter().map(|prefix| Some(prefix.as_str())).chain(everything) {
-            let (mut tokens, mut token) = (HashSet::new(), None);
-            loop {
-                let page = self.catalog.metastore.partitions(&self.info, prefix, token.as_deref()).await;
-                let mut page = page.map_err(|error| error.context("cannot list the registered partitions"))?;
-                token = page.next.take();
-                take(page)?;
-                let Some(token) = &token else { break };
-                if !tokens.insert(token.clone()) {
-                    bail!(Unavailable, "the catalog repeats a page of partitions, so its listing never ends");
-                }
-            }
+        let pages = self.catalog.metastore.partitions(&self.info, wanted);
+        let mut pages = pages.map_err(|error| error.context("cannot list the registered partitions"));
+        while let Some(page) = pages.try_next().await? {
+            take(page)?;
         }
         Ok(())
     }
 
     /// Sorted by name, and with the malformed ones apart.
-    pub async fn partitions(&self, prefixes: &[String]) -> Result<PartitionPage> {
+    pub async fn partitions(&self, wanted: &Selection) -> Result<PartitionPage> {
         let mut all = PartitionPage::default();
-        self.read_partitions(prefixes, |page| {
+        self.read_partitions(wanted, |page| {
             all.registrations.extend(page.registrations);
             all.malformed.extend(page.malformed);
             Ok(())
@@ -153,7 +151,10 @@ pub fn sort_by_name(registrations: &mut Vec<Registration>) {
 pub struct Files {
     table: Table,
     options: crate::storage::Options,
+    pub location: Location,
     pub root: Arc<dyn FileStore>,
+    /// The whole buckets, or the disk, of partitions outside the root. Each store fetches its own credentials.
+    others: Mutex<HashMap<String, Arc<dyn FileStore>>>,
 }
 
 /// A directory that holds a table's or a partition's files.
@@ -165,6 +166,20 @@ pub struct Directory {
     pub location: String,
 }
 
+impl Directory {
+    /// Such a location lists as empty, and its rows must not go missing in silence.
+    pub async fn refuse_a_file(&self) -> Result<()> {
+        if !self.path.is_empty() && self.store.is_file(self.path.trim_end_matches('/')).await? {
+            bail!(
+                Refused,
+                "the location {} is a file. Give its partition a directory, with SET LOCATION.",
+                self.location
+            );
+        }
+        Ok(())
+    }
+}
+
 impl Files {
     pub fn at(&self, path: &str) -> Directory {
         let location = join(&self.table.info.location, path);
@@ -172,8 +187,46 @@ impl Files {
         Directory { store: Arc::clone(&self.root), path, location }
     }
 
+    fn elsewhere(&self, location: &Location) -> Result<Directory> {
+        let whole = Location { path: String::new(), ..location.clone() };
+        let mut others = self.others.lock();
+        let store = match others.entry(whole.to_string()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(self.table.lake.storage.open(&whole, &self.options, &self.table.info.traffic)?)
+            }
+        };
+        let path = if location.path.is_empty() { String::new() } else { format!("{}/", location.path) };
+        Ok(Directory { store: Arc::clone(store), path, location: location.to_string() })
+    }
+
+    /// The directory at a stored location, if a listing of it can show that it is gone.
+    pub fn checkable(&self, location: &str) -> Result<Option<Directory>> {
+        match self.location.place_of(location) {
+            Place::Inside(path) => Ok(Some(self.at(&path))),
+            Place::Outside(location) => self.elsewhere(&location).map(Some),
+            Place::Unknown => Ok(None),
+        }
+    }
+
+    fn stored(&self, text: &str) -> Result<Directory> {
+        if let Some(directory) = self.checkable(text)? {
+            return Ok(directory);
+        }
+        if !text.starts_with('/') && !text.contains(":/") {
+            bail!(Refused, "'{text}' is no absolute location. Give it one, with SET LOCATION.");
+        }
+        let mut location = Location::parse(text)?;
+        // As Hadoop's readers take it.
+        location.path = location.path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
+        self.elsewhere(&location.resolved()?)
+    }
+
     /// Where readers look for a partition's files.
     pub fn of(&self, layout: &Layout, partition: &Registration) -> Result<Directory> {
+        if let Some(location) = partition.location() {
+            return self.stored(location).map_err(|error| error.context(format!("partition {}", partition.name)));
+        }
         let default = layout.path_of_name(&partition.name).map(|path| self.at(&path));
         let Some(custom) = partition.custom_location() else {
             return default.ok_or_else(|| {
@@ -188,7 +241,7 @@ impl Files {
         {
             return Ok(default);
         }
-        if decoded.overlaps(&Location::parse(&self.table.info.location)?) {
+        if decoded.overlaps(&self.location) {
             bail!(
                 Refused,
                 "the location of partition {}, {custom}, overlaps the table's own. Drop the partition, and add it again.",

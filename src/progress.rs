@@ -33,7 +33,15 @@ pub struct Snapshot {
     pub planned: usize,
     pub added: usize,
     pub dropped: usize,
+    pub moved: usize,
     pub skipped: usize,
+}
+
+impl Snapshot {
+    /// How many of the planned changes are made.
+    pub fn done(&self) -> usize {
+        self.added + self.dropped + self.moved
+    }
 }
 
 #[derive(Debug, Default)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::lake::TablePath;
-use crate::metastore::{Details, PATH_OPTION, Registration};
+use crate::metastore::{Details, PATH_OPTION, Registration, Statistics};
 use crate::partition::{Reason, name};
 use crate::storage::join;
 
@@ -30,6 +30,8 @@ pub enum Action {
     WouldAdd,
     Dropped,
     WouldDrop,
+    Moved,
+    WouldMove,
     /// A file, by a compaction.
     Removed,
     WouldRemove,
@@ -45,6 +47,8 @@ impl Action {
             Self::WouldAdd => "would_add",
             Self::Dropped => "dropped",
             Self::WouldDrop => "would_drop",
+            Self::Moved => "moved",
+            Self::WouldMove => "would_move",
             Self::Removed => "removed",
             Self::WouldRemove => "would_remove",
             Self::Skipped => "skipped",
@@ -75,6 +79,9 @@ pub struct Note {
     /// What the catalog held beside the name, so that a drop can be taken back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub definition: Option<Box<Details>>,
+    /// What it held before a move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Box<Details>>,
 }
 
 impl Change {
@@ -83,8 +90,13 @@ impl Change {
         Self(partition.name, (note != Note::default()).then(|| Box::new(note)))
     }
 
+    pub fn moved(from: Registration, to: Registration, detail: String) -> Self {
+        let note = Note { detail: Some(detail), definition: to.details, previous: from.details, ..Note::default() };
+        Self(to.name, Some(Box::new(note)))
+    }
+
     pub fn skipped(partition: String, path: Option<String>, reason: Reason, detail: String) -> Self {
-        let note = Note { path, reason: Some(reason.code().into()), detail: Some(detail), definition: None };
+        let note = Note { path, reason: Some(reason.code().into()), detail: Some(detail), ..Note::default() };
         Self(partition, Some(Box::new(note)))
     }
 
@@ -95,6 +107,16 @@ impl Change {
 
     pub fn registration(&self) -> Registration {
         Registration { name: self.0.clone(), details: self.1.as_ref().and_then(|note| note.definition.clone()) }
+    }
+
+    /// The partition before its move.
+    pub fn previous(&self) -> Registration {
+        Registration { name: self.0.clone(), details: self.1.as_ref().and_then(|note| note.previous.clone()) }
+    }
+
+    /// An undo compares them, to tell whether files have come since.
+    pub fn note_statistics(&mut self, statistics: Statistics) {
+        self.1.get_or_insert_default().definition.get_or_insert_default().statistics = Some(statistics);
     }
 
     pub fn path(&self) -> Option<&str> {
@@ -121,7 +143,9 @@ pub struct Heading {
 
 impl Heading {
     fn location_of(&self, change: &Change) -> Option<String> {
-        let custom = change.1.as_ref().and_then(|note| note.definition.as_ref()?.options.get(PATH_OPTION));
+        let definition = change.1.as_ref().and_then(|note| note.definition.as_ref());
+        let custom =
+            definition.and_then(|details| details.location.as_ref().or_else(|| details.options.get(PATH_OPTION)));
         let path = || change.path().map(Cow::Borrowed).or_else(|| name::path(&change.0, self.value_only));
         custom.cloned().or_else(|| Some(join(self.location.as_ref()?, &path().unwrap_or_default())))
     }

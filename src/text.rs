@@ -6,6 +6,9 @@ use std::fmt::Display;
 /// How many names an error lists.
 const LISTED: usize = 10;
 
+/// In a file's name, it starts each byte that is not UTF-8. The byte's hex digits follow.
+pub const UNDECODED: &str = "\u{FFFD}%";
+
 /// Spells out the characters that would steer a terminal or forge a log line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let steers = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
@@ -29,6 +32,12 @@ pub fn first_ten<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// `1 directory`, `2 directories`.
 pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// `3 added, 0 dropped`, and the moves if there are any.
+pub fn tally(added: usize, dropped: usize, moved: usize) -> String {
+    let moved = if moved == 0 { String::new() } else { format!(", {moved} moved") };
+    format!("{added} added, {dropped} dropped{moved}")
 }
 
 pub fn without_bom(text: &str) -> &str {

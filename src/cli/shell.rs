@@ -15,7 +15,7 @@ use super::output::{Format, Printer};
 use super::{Exit, Failure, note, script};
 use crate::error::Error;
 use crate::progress::{Phase, Snapshot};
-use crate::text::{counted, decode_file};
+use crate::text::{counted, decode_file, tally};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -89,7 +89,7 @@ fn show_progress(bar: &ProgressBar, progress: &Snapshot) {
     let template = if progress.planned == 0 { "{spinner} {msg}" } else { "{spinner} {bar:20} {msg}" };
     bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner()));
     bar.set_length(progress.planned as u64);
-    bar.set_position((progress.added + progress.dropped) as u64);
+    bar.set_position(progress.done() as u64);
     let Snapshot { phase, directories, added, dropped, .. } = progress;
     let phase = format!("{phase:?}").to_lowercase();
     bar.set_message(if progress.run_id.is_none() {
@@ -151,13 +151,14 @@ impl Shell {
             () = interrupted(deadline.filter(|_| info.total_records < 0)) => return Err(timed_out(gave_up("it was cancelled"))),
         };
         let seconds = started.elapsed().as_secs_f64();
-        let Snapshot { directories, added, dropped, skipped, .. } = progress;
+        let Snapshot { directories, added, dropped, moved, skipped, .. } = progress;
         match (progress.run_id, rows) {
             (Some(run_id), _) if progress.phase == Phase::Rewriting => {
                 note(&format!("{added} files added, {dropped} removed in {seconds:.2} s (run id {run_id})"));
             }
             (Some(run_id), _) => note(&format!(
-                "{added} added, {dropped} dropped, {skipped} skipped; {directories} directories in {seconds:.2} s (run id {run_id})"
+                "{}, {skipped} skipped; {directories} directories in {seconds:.2} s (run id {run_id})",
+                tally(added, dropped, moved)
             )),
             _ if !std::io::stderr().is_terminal() => {}
             (None, Some(rows)) => note(&format!("{} in {seconds:.2} s", counted(rows, "row", "rows"))),

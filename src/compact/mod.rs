@@ -107,7 +107,7 @@ fn check(table: &Table, request: &Request) -> Result<(Rules, Layout)> {
             "it is not a Data Evolution table: one with no primary key, data-evolution.enabled and row-tracking.enabled"
         );
     }
-    let layout = Layout::new(&info.schema)?;
+    let layout = info.layout()?;
     if let Some((key, _)) =
         request.partitions.iter().flatten().find(|(key, _)| !layout.key_names().contains(&key.as_str()))
     {

@@ -1,6 +1,7 @@
 //! A catalog's options, under Paimon's own names.
 
 use crate::error::{Result, bail};
+use crate::metastore::{GLUE_OPTIONS, UNSUPPORTED_TRANSPORTS};
 use crate::storage::{Options, S3_OPTIONS};
 
 const KEYS: [&str; 7] = ["metastore", "uri", "warehouse", "prefix", "token", "token.provider", "data-token.enabled"];
@@ -14,6 +15,15 @@ pub enum CatalogKind {
     Embedded,
     Rest,
     Filesystem,
+    Hive,
+    Glue,
+}
+
+impl CatalogKind {
+    /// Whether `warehouse` is the directory where the gateway makes its tables.
+    pub fn has_own_warehouse(self) -> bool {
+        matches!(self, Self::Embedded | Self::Filesystem)
+    }
 }
 
 #[derive(Clone)]
@@ -31,11 +41,19 @@ pub fn check_key(key: &str) -> Result<(), String> {
         let known: Vec<String> = S3_OPTIONS.iter().map(|(known, _)| format!("s3.{known}")).collect();
         return Err(format!("unknown catalog option {key}. The S3 options are {} and s3.sse.*", known.join(", ")));
     }
-    if KEYS.contains(&key) || FAMILIES.iter().any(|family| key.starts_with(family)) {
+    if key.starts_with("glue.") && !GLUE_OPTIONS.contains(&key) {
+        return Err(format!("unknown catalog option {key}. The Glue options are {}", GLUE_OPTIONS.join(", ")));
+    }
+    if ["kerberos", "sasl", "keytab", "principal"].iter().any(|word| key.to_ascii_lowercase().contains(word))
+        && !key.starts_with("header.")
+    {
+        return Err(format!("unknown catalog option {key}. {}", UNSUPPORTED_TRANSPORTS.trim_end_matches('.')));
+    }
+    if KEYS.contains(&key) || GLUE_OPTIONS.contains(&key) || FAMILIES.iter().any(|family| key.starts_with(family)) {
         return Ok(());
     }
     Err(format!(
-        "unknown catalog option {key}. The options are {}, and those under s3., {}",
+        "unknown catalog option {key}. The options are {}, and those under s3., glue., {}",
         KEYS.join(", "),
         FAMILIES.join(", ")
     ))
@@ -47,13 +65,27 @@ impl CatalogSettings {
             None | Some("embedded") => CatalogKind::Embedded,
             Some("rest") => CatalogKind::Rest,
             Some("filesystem") => CatalogKind::Filesystem,
-            Some(other) => bail!(Invalid, "metastore={other} is not supported. Use embedded, rest or filesystem."),
+            Some("hive") => CatalogKind::Hive,
+            Some("glue") => CatalogKind::Glue,
+            Some(other) => {
+                bail!(Invalid, "metastore={other} is not supported. Use embedded, rest, filesystem, hive or glue.")
+            }
         };
         let needs: &[&str] = match kind {
             CatalogKind::Embedded if options.contains_key("uri") => {
-                bail!(Invalid, "the option uri is set, but the catalog is the embedded one. Add metastore=rest.")
+                bail!(
+                    Invalid,
+                    "the option uri is set, but the catalog is the embedded one. Add metastore=rest, or metastore=hive."
+                )
             }
-            CatalogKind::Embedded => &[],
+            CatalogKind::Glue if options.contains_key("uri") => {
+                bail!(Invalid, "the option uri is set, but Glue's address is glue.endpoint. Leave uri out.")
+            }
+            _ if kind != CatalogKind::Glue && GLUE_OPTIONS.iter().any(|key| options.contains_key(*key)) => {
+                bail!(Invalid, "a glue.* option is set, but the catalog is not Glue. Set metastore=glue.")
+            }
+            CatalogKind::Embedded | CatalogKind::Glue => &[],
+            CatalogKind::Hive => &["uri"],
             CatalogKind::Rest => &["uri", "warehouse", "token.provider"],
             CatalogKind::Filesystem => &["warehouse"],
         };

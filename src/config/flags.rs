@@ -70,5 +70,13 @@ pub struct Flags {
 /// The items of a variable, between commas or line ends.
 pub fn listed_in(variable: &str) -> Vec<String> {
     let text = std::env::var(variable).unwrap_or_default();
-    text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    let mut items: Vec<String> = Vec::new();
+    for item in text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()) {
+        match items.last_mut() {
+            // A metastore's addresses are between commas too.
+            Some(uri) if item.to_ascii_lowercase().starts_with("thrift://") => uri.extend([",", item]),
+            _ => items.push(item.to_owned()),
+        }
+    }
+    items
 }

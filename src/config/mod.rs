@@ -70,7 +70,7 @@ impl Settings {
 
         let mut roots = if flags.allow_root.is_empty() { file.allow_root } else { flags.allow_root };
         if roots.is_empty() {
-            let with_own_warehouse = catalogs.values().filter(|catalog| catalog.kind != CatalogKind::Rest);
+            let with_own_warehouse = catalogs.values().filter(|catalog| catalog.kind.has_own_warehouse());
             roots = with_own_warehouse.filter_map(|catalog| catalog.options.get("warehouse").cloned()).collect();
         }
         let allowed_roots =
@@ -194,7 +194,7 @@ fn catalogs(all: BTreeMap<String, Options>, data_dir: &std::path::Path) -> Resul
         }
         let in_catalog = |error: crate::error::Error| error.context(format!("catalog {name}"));
         let mut catalog = CatalogSettings::new(options).map_err(in_catalog)?;
-        if catalog.kind != CatalogKind::Rest {
+        if catalog.kind.has_own_warehouse() {
             let warehouse = catalog.options.get("warehouse").map(|warehouse| Location::parse(warehouse));
             let warehouse =
                 warehouse.unwrap_or_else(|| Location::local(&data_dir.join("warehouse"))).map_err(in_catalog)?;

@@ -9,7 +9,7 @@ use super::{Embedded, Places};
 use crate::error::{Result, bail, err};
 use crate::metastore::wire::{Create, Drop, Values};
 use crate::metastore::{Details, PATH_OPTION, Registration, Statistics, TableName};
-use crate::partition::{Layout, name};
+use crate::partition::{Conventions, Layout, name};
 use crate::sqlite::{from_json, to_json};
 use crate::storage::{Location, join};
 
@@ -126,7 +126,9 @@ impl StoredTable {
 
     /// The `paimon` crate spells a local default directory as a percent-encoded URL.
     fn is_default_directory(&self, name: &str, path: &str) -> Result<bool> {
-        let Some(relative) = Layout::new(&self.schema)?.path_of_name(name) else { return Ok(false) };
+        let Some(relative) = Layout::new(&self.schema, Conventions::PAIMON)?.path_of_name(name) else {
+            return Ok(false);
+        };
         let default = Location::parse(&join(&self.location, &relative))?;
         Ok([path, &name::unescape(path)].iter().any(|spelling| Location::parse(spelling).is_ok_and(|it| it == default)))
     }
@@ -141,7 +143,10 @@ fn registration(row: &Row) -> Result<Registration> {
     };
     let options = row.get::<_, Option<String>>(5)?.map(|options| from_json(&options)).transpose()?;
     let statistics = Some(figures).filter(|figures| *figures != Statistics::default());
-    Ok(Registration::new(row.get(0)?, Details { options: options.unwrap_or_default(), statistics }))
+    Ok(Registration::new(
+        row.get(0)?,
+        Details { options: options.unwrap_or_default(), statistics, ..Details::default() },
+    ))
 }
 
 fn set_options(

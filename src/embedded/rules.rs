@@ -6,7 +6,7 @@ use paimon::spec::Schema;
 
 use crate::error::{Result, bail};
 use crate::metastore::{FORMAT_OPTION, MANAGED_OPTION, PATH_OPTION, has_blob};
-use crate::partition::Layout;
+use crate::partition::{Conventions, Layout};
 
 const FORMATS: [&str; 6] = ["parquet", "orc", "csv", "json", "avro", "text"];
 
@@ -44,7 +44,7 @@ pub fn admit(schema: &Schema) -> Result<Schema> {
     if let Some(blob) = schema.fields().iter().find(|field| has_blob(field.data_type())) {
         bail!(Invalid, "column {} is a BLOB, which a format table cannot hold. Use BINARY.", blob.name());
     }
-    if let Some(key) = Layout::new(schema)?.keys.iter().find(|key| !key.is_readable()) {
+    if let Some(key) = Layout::new(schema, Conventions::PAIMON)?.keys.iter().find(|key| !key.is_readable()) {
         bail!(
             Invalid,
             "Paimon cannot read a format table whose partition key {} is {}. Declare it as STRING, and cast it in queries.",

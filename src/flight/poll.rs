@@ -29,11 +29,7 @@ pub struct Polled {
 /// The listings are the first half, and show no end of their own.
 #[expect(clippy::cast_precision_loss, reason = "an estimate")]
 fn share_done(progress: &Snapshot) -> f64 {
-    if progress.planned == 0 {
-        0.0
-    } else {
-        0.5 + 0.49 * (progress.added + progress.dropped) as f64 / progress.planned as f64
-    }
+    if progress.planned == 0 { 0.0 } else { 0.5 + 0.49 * progress.done() as f64 / progress.planned as f64 }
 }
 
 impl Gateway {

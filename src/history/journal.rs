@@ -7,10 +7,12 @@ use rusqlite::params;
 use super::{History, now_millis};
 use crate::error::{Error, Result};
 use crate::lake::TablePath;
-use crate::metastore::{BATCH, TableInfo};
+use crate::metastore::TableInfo;
 use crate::metrics::METRICS;
 use crate::report::{Action, Change};
 use crate::sqlite::{Database, to_json};
+
+const ROWS_IN_A_BATCH: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -50,8 +52,8 @@ pub struct Journal {
     started: Instant,
 }
 
-/// A batch of drops that has been written down and not yet confirmed.
-pub struct Intent(i64);
+/// A batch of drops or moves that has been written down and not yet confirmed.
+pub struct Intent(i64, Action);
 
 fn size(changes: &[Change]) -> i64 {
     i64::try_from(changes.len()).unwrap_or(i64::MAX)
@@ -91,7 +93,7 @@ impl Journal {
 
     /// As [`Self::record`], for rows that are not partitions and so count in no metric.
     pub async fn record_files(&self, action: Action, changes: &[Change]) -> Result<()> {
-        for batch in changes.chunks(BATCH) {
+        for batch in changes.chunks(ROWS_IN_A_BATCH) {
             let row = (self.number, action.code(), size(batch), to_json(&batch)?);
             let insert = "INSERT INTO batches (run, action, confirmed, size, changes) VALUES (?, ?, 1, ?, ?)";
             self.database.run(move |connection| Ok(connection.execute(insert, row)?)).await?;
@@ -100,24 +102,23 @@ impl Journal {
     }
 
     /// Puts the definitions on disk before they leave the catalog.
-    pub async fn intend_drops(&self, changes: &[Change]) -> Result<Intent> {
-        let row = (self.number, size(changes), to_json(&changes)?);
+    pub async fn intend(&self, action: Action, changes: &[Change]) -> Result<Intent> {
+        let row = (self.number, action.code(), size(changes), to_json(&changes)?);
         self.database
             .run(move |connection| {
                 connection.execute_batch("PRAGMA synchronous = FULL")?;
-                let insert =
-                    "INSERT INTO batches (run, action, confirmed, size, changes) VALUES (?, 'dropped', 0, ?, ?)";
+                let insert = "INSERT INTO batches (run, action, confirmed, size, changes) VALUES (?, ?, 0, ?, ?)";
                 let inserted = connection.execute(insert, row);
                 connection.execute_batch("PRAGMA synchronous = NORMAL")?;
                 inserted?;
-                Ok(Intent(connection.last_insert_rowid()))
+                Ok(Intent(connection.last_insert_rowid(), action))
             })
             .await
     }
 
-    pub async fn confirm_drops(&self, intent: Intent, dropped: &[Change]) -> Result<()> {
-        count(Action::Dropped, dropped);
-        let row = (size(dropped), to_json(&dropped)?, intent.0);
+    pub async fn confirm(&self, intent: Intent, made: &[Change]) -> Result<()> {
+        count(intent.1, made);
+        let row = (size(made), to_json(&made)?, intent.0);
         let update = "UPDATE batches SET confirmed = 1, size = ?, changes = ? WHERE number = ?";
         self.database.run(move |connection| Ok(connection.execute(update, row).map(drop)?)).await
     }

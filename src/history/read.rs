@@ -189,7 +189,7 @@ impl History {
         Ok(found.await?.into_iter().filter(|run| is_visible(caller, &run.heading.table)).collect())
     }
 
-    /// With drops that were sent and never confirmed, which may have taken effect.
+    /// With drops and moves that were sent and never confirmed, which may have taken effect.
     pub async fn changes_of(&self, run: &PastRun, action: crate::report::Action) -> Result<Vec<Change>> {
         let key = (run.number, action.code());
         self.database
@@ -200,12 +200,13 @@ impl History {
                     changes.extend(from_json::<Vec<Change>>(&batch?)?);
                 }
                 changes.sort_by(|left, right| left.0.cmp(&right.0));
+                changes.dedup_by(|left, right| left.0 == right.0);
                 Ok(changes)
             })
             .await
     }
 
-    /// The partitions of the run's table that later runs added or dropped.
+    /// The partitions of the run's table that later runs added, dropped or moved.
     pub async fn touched_since(&self, run: &PastRun) -> Result<HashSet<String>> {
         let TablePath { catalog, name } = run.heading.table.clone();
         let key = (catalog, name.database, name.table, run.number);
@@ -214,7 +215,7 @@ impl History {
                 let mut query = connection.prepare(
                     "SELECT changes FROM runs JOIN batches ON run = runs.number
                      WHERE catalog_name = ?1 AND database_name = ?2 AND table_name = ?3
-                       AND action IN ('added', 'dropped') AND confirmed
+                       AND action IN ('added', 'dropped', 'moved') AND confirmed
                        AND batches.number > (SELECT max(number) FROM batches WHERE run = ?4)",
                 )?;
                 let mut names = HashSet::new();

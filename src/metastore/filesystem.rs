@@ -4,17 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use paimon::spec::Schema;
 use paimon::{Catalog, FileSystemCatalog};
 use serde_json::json;
 
-use super::{Metastore, PartitionPage, Registration, TableInfo, TableName};
+use super::{Capabilities, Metastore, Outcome, Pages, Reader, Registration, TableInfo, TableName};
 use crate::error::{Error, Result, err};
 use crate::metrics::Traffic;
+use crate::partition::Selection;
 use crate::storage::Options;
 
 const UNMANAGED: &str = "it is in a filesystem catalog, which registers no partitions. \
-                         Repair applies to the format tables of a REST catalog or the embedded one.";
+                         Repair applies to the tables of every other kind of catalog.";
 
 pub struct FilesystemMetastore {
     catalog: FileSystemCatalog,
@@ -29,6 +31,10 @@ impl FilesystemMetastore {
 
 #[async_trait]
 impl Metastore for FilesystemMetastore {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::PAIMON
+    }
+
     async fn databases(&self) -> Result<Vec<String>> {
         let mut names = self.catalog.list_databases().await?;
         names.sort();
@@ -67,6 +73,9 @@ impl Metastore for FilesystemMetastore {
             schema_id: stored.id(),
             external: false,
             unmanaged: Some(UNMANAGED.to_owned()),
+            reader: Reader::Paimon,
+            capabilities: self.capabilities(),
+            descriptor: bytes::Bytes::new(),
             traffic: Arc::clone(traffic),
         })
     }
@@ -91,15 +100,15 @@ impl Metastore for FilesystemMetastore {
         Ok(self.catalog.get_table(&table.name.identifier()).await?)
     }
 
-    async fn partitions(&self, _: &TableInfo, _: Option<&str>, _: Option<&str>) -> Result<PartitionPage> {
+    fn partitions<'a>(&'a self, _: &'a TableInfo, _: &'a Selection) -> Pages<'a> {
+        futures::stream::iter([Err(err!(Refused, "{UNMANAGED}"))]).boxed()
+    }
+
+    async fn add_partitions(&self, _: &TableInfo, _: &[Registration]) -> Result<Vec<Outcome>> {
         Err(err!(Refused, "{UNMANAGED}"))
     }
 
-    async fn add_partitions(&self, _: &TableInfo, _: &[Registration]) -> Result<Vec<bool>> {
-        Err(err!(Refused, "{UNMANAGED}"))
-    }
-
-    async fn drop_partitions(&self, _: &TableInfo, _: &[&str]) -> Result<Vec<bool>> {
+    async fn drop_partitions(&self, _: &TableInfo, _: &[&str]) -> Result<Vec<Outcome>> {
         Err(err!(Refused, "{UNMANAGED}"))
     }
 }

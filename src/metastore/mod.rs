@@ -1,36 +1,76 @@
-//! What a catalog has registered. There is one file for each kind of catalog, behind [`Metastore`].
+//! What a catalog has registered. Each kind of catalog is a module behind [`Metastore`].
 
 mod filesystem;
+mod glue;
+mod hive;
+mod hive_model;
+mod registration;
 mod rest;
 mod types;
 pub mod wire;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 pub use filesystem::FilesystemMetastore;
+use futures::stream::BoxStream;
+pub use glue::{GLUE_OPTIONS, Glue};
+pub use hive::{Hive, UNSUPPORTED_TRANSPORTS};
 use paimon::catalog::Identifier;
 use paimon::spec::Schema;
+pub use registration::{Details, Outcome, PartitionPage, Registration, Statistics};
 pub use rest::RestMetastore;
-use serde::{Deserialize, Serialize};
+
 pub use types::{has_blob, sql_type};
 
 use crate::error::{Error, Result, err};
 use crate::metrics::Traffic;
-use crate::partition::Layout;
+use crate::partition::{Conventions, Layout, Selection};
 use crate::storage::Options;
 use crate::text::sql_name;
 
 pub const MANAGED_OPTION: &str = "metastore.partitioned-table";
 pub const FORMAT_OPTION: &str = "file.format";
 pub const PATH_OPTION: &str = "path";
-/// The most partitions that one call may add or drop.
-pub const BATCH: usize = 1000;
+const NOT_PARTITIONED: &str = "it is not partitioned, so it reads its whole directory and needs no repair.";
+
+/// What a catalog can do. Nothing outside this module asks which catalog it has.
+#[derive(Debug, Clone, Copy)]
+pub struct Capabilities {
+    pub conventions: Conventions,
+    /// The most partitions that one call may add or change.
+    pub add_batch: usize,
+    pub drop_batch: usize,
+    /// Whether lakemend may create, drop and write its tables. If not, it changes only their partitions.
+    pub owns_tables: bool,
+}
+
+impl Capabilities {
+    const PAIMON: Self =
+        Self { conventions: Conventions::PAIMON, add_batch: 1000, drop_batch: 1000, owns_tables: true };
+
+    pub fn require_owned_tables(&self) -> Result<()> {
+        if self.owns_tables { Ok(()) } else { Err(partitions_only()) }
+    }
+}
+
+fn partitions_only() -> Error {
+    err!(
+        Unsupported,
+        "in this catalog lakemend reads tables and changes their partitions, and no more. Create, drop, write and \
+         truncate them with Spark, Trino or the like."
+    )
+}
+
+/// Pages of partitions, in any order.
+pub type Pages<'a> = BoxStream<'a, Result<PartitionPage>>;
 
 #[async_trait]
 pub trait Metastore: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
     async fn databases(&self) -> Result<Vec<String>>;
 
     async fn create_database(&self, database: &str) -> Result<()>;
@@ -55,14 +95,30 @@ pub trait Metastore: Send + Sync {
     /// The table as the `paimon` crate reads and writes it.
     async fn load(&self, table: &TableInfo) -> Result<paimon::Table>;
 
-    /// One page of partitions. `prefix`, the name of some leading levels, is a hint: others may come too.
-    async fn partitions(&self, table: &TableInfo, prefix: Option<&str>, token: Option<&str>) -> Result<PartitionPage>;
+    /// The wanted partitions. Others may come too.
+    fn partitions<'a>(&'a self, table: &'a TableInfo, wanted: &'a Selection) -> Pages<'a>;
 
-    /// Registers those that are missing, replaces any statistics given, and says which it added.
-    async fn add_partitions(&self, table: &TableInfo, batch: &[Registration]) -> Result<Vec<bool>>;
+    /// Those of a batch that are still registered at the same location, each with all that would restore it.
+    /// A catalog whose partitions keep their locations, and are listed whole, need not ask again.
+    async fn reread(&self, _: &TableInfo, batch: Vec<Registration>) -> Result<Vec<Registration>> {
+        Ok(batch)
+    }
 
-    /// Unregisters those that are there, and says which. It deletes no file.
-    async fn drop_partitions(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<bool>>;
+    /// Registers those that are missing.
+    async fn add_partitions(&self, table: &TableInfo, batch: &[Registration]) -> Result<Vec<Outcome>>;
+
+    /// Replaces the figures of registered partitions.
+    async fn store_statistics(&self, table: &TableInfo, batch: &[Registration]) -> Result<Vec<Outcome>> {
+        self.add_partitions(table, batch).await
+    }
+
+    /// Gives registered partitions these locations, and these figures or none.
+    async fn move_partitions(&self, _: &TableInfo, _: &[Registration]) -> Result<Vec<Outcome>> {
+        Err(err!(Unsupported, "this catalog cannot move a partition. Drop it, and add it again."))
+    }
+
+    /// Unregisters those that are there. It deletes no file.
+    async fn drop_partitions(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<Outcome>>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,6 +172,16 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// What reads a table's rows.
+#[derive(Debug, Clone)]
+pub enum Reader {
+    Paimon,
+    /// DataFusion's own.
+    Parquet,
+    /// Nothing does, for this reason.
+    None(String),
+}
+
 #[derive(Debug, Clone)]
 pub struct TableInfo {
     pub name: TableName,
@@ -127,6 +193,10 @@ pub struct TableInfo {
     pub external: bool,
     /// Why the catalog does not decide which partitions the table reads, if it does not.
     pub unmanaged: Option<String>,
+    pub reader: Reader,
+    pub capabilities: Capabilities,
+    /// What a new partition inherits, in the catalog's own encoding.
+    pub descriptor: Bytes,
     pub traffic: Arc<Traffic>,
 }
 
@@ -151,61 +221,20 @@ impl TableInfo {
         self.option(FORMAT_OPTION).unwrap_or("parquet").to_ascii_lowercase()
     }
 
+    /// A partition's directory as the catalog spells it, where it stores locations.
+    pub fn location_of(&self, partition: &Registration) -> String {
+        partition.location().map_or_else(|| crate::storage::join(&self.location, &partition.name), str::to_owned)
+    }
+
+    pub fn layout(&self) -> Result<Layout> {
+        Layout::new(&self.schema, self.capabilities.conventions)
+    }
+
     /// The layout of a table whose partitions the catalog manages.
     pub fn managed_layout(&self) -> Result<Layout> {
         match &self.unmanaged {
             Some(reason) => Err(err!(Refused, "{reason}")),
-            None => Layout::new(&self.schema),
+            None => self.layout(),
         }
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct PartitionPage {
-    pub registrations: Vec<Registration>,
-    /// Registrations whose keys are not the table's, as text. They have no name and no directory.
-    pub malformed: Vec<String>,
-    pub next: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Registration {
-    pub name: String,
-    /// Boxed, because most of a million partitions have none.
-    pub details: Option<Box<Details>>,
-}
-
-impl Registration {
-    pub fn new(name: String, details: Details) -> Self {
-        Self { name, details: (details != Details::default()).then(|| Box::new(details)) }
-    }
-
-    pub fn custom_location(&self) -> Option<&str> {
-        self.details.as_ref()?.options.get(PATH_OPTION).map(String::as_str)
-    }
-}
-
-/// The history stores this as JSON, so its field names are part of the data directory's format.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Details {
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub options: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub statistics: Option<Statistics>,
-}
-
-/// A negative figure is unknown.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Statistics {
-    pub record_count: i64,
-    pub file_size_in_bytes: i64,
-    pub file_count: i64,
-    pub last_file_creation_time: i64,
-}
-
-impl Default for Statistics {
-    fn default() -> Self {
-        Self { record_count: -1, file_size_in_bytes: -1, file_count: -1, last_file_creation_time: -1 }
     }
 }

@@ -48,7 +48,7 @@ impl<S> Partition<S> {
 
     pub fn into_details(self) -> Details {
         let statistics = Some(self.statistics()).filter(|figures| *figures != Statistics::default());
-        Details { options: self.options.unwrap_or_default(), statistics }
+        Details { options: self.options.unwrap_or_default(), statistics, ..Details::default() }
     }
 }
 

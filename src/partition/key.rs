@@ -1,11 +1,12 @@
 //! A partition column, and how readers parse its values.
 
-use datafusion::arrow::datatypes::DataType as ArrowType;
+use chrono::NaiveDate;
+use datafusion::arrow::datatypes::{DataType as ArrowType, Date32Type};
 use datafusion::common::ScalarValue;
 use paimon::spec::{DataField, DataType, Datum};
 use paimon::table::parse_format_partition_value;
 
-use super::name;
+use super::Conventions;
 use crate::error::Result;
 
 #[derive(Debug, Clone)]
@@ -15,15 +16,17 @@ pub struct Key {
     pub prefix: String,
     pub data_type: DataType,
     pub arrow_type: ArrowType,
+    paimon_values: bool,
 }
 
 impl Key {
-    pub fn new(field: &DataField) -> Result<Self> {
+    pub fn new(field: &DataField, conventions: Conventions) -> Result<Self> {
         Ok(Self {
             name: field.name().to_owned(),
-            prefix: format!("{}=", name::escape(field.name())),
+            prefix: format!("{}=", conventions.escaping.escape(field.name())),
             data_type: field.data_type().clone(),
             arrow_type: paimon::arrow::paimon_type_to_arrow(field.data_type())?,
+            paimon_values: conventions.paimon_values,
         })
     }
 
@@ -39,6 +42,11 @@ impl Key {
 
     /// `None` if the text is not of the column's type.
     pub fn parse(&self, text: &str) -> Option<ScalarValue> {
+        if !self.paimon_values && matches!(self.data_type, DataType::Date(_)) {
+            return NaiveDate::parse_from_str(text, "%Y-%m-%d")
+                .ok()
+                .map(|date| ScalarValue::Date32(Some(Date32Type::from_naive_date(date))));
+        }
         if !self.is_readable() {
             let cast = |text: String| ScalarValue::try_from_string(text, &self.arrow_type).ok();
             // Java leaves the seconds out of a timestamp when they are zero.

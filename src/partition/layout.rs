@@ -6,13 +6,11 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 
-use super::{Key, Row, name};
+use super::{Conventions, Key, Row, name};
 use crate::error::{Result, err};
 
-pub const HIVE_NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
 pub const NULL_NAME_OPTION: &str = "partition.default-name";
 pub const VALUE_ONLY_OPTION: &str = "format-table.partition-path-only-value";
-const PAIMON_NULL_NAME: &str = "__DEFAULT_PARTITION__";
 
 /// What the directories of Hadoop, Hive, Spark, Flink, Trino and table formats start with while they stage files.
 const STAGING: [&str; 15] = [
@@ -44,6 +42,7 @@ pub enum Reason {
     BadEscape,
     BadValue,
     TooShallow,
+    Duplicate,
     ChangedSince,
 }
 
@@ -58,6 +57,7 @@ impl Reason {
             Self::BadEscape => "bad_escape",
             Self::BadValue => "bad_value",
             Self::TooShallow => "too_shallow",
+            Self::Duplicate => "duplicate",
             Self::ChangedSince => "changed_since",
         }
     }
@@ -79,19 +79,24 @@ pub struct Layout {
     pub keys: Vec<Key>,
     pub value_only: bool,
     pub null_name: String,
+    pub conventions: Conventions,
 }
 
 impl Layout {
-    pub fn new(schema: &paimon::spec::Schema) -> Result<Self> {
+    pub fn new(schema: &paimon::spec::Schema, conventions: Conventions) -> Result<Self> {
         let key = |name: &String| {
             let field = schema.fields().iter().find(|field| field.name() == name);
-            Key::new(field.ok_or_else(|| err!(Refused, "the partition key {name} is not a column of the table"))?)
+            Key::new(
+                field.ok_or_else(|| err!(Refused, "the partition key {name} is not a column of the table"))?,
+                conventions,
+            )
         };
         let options = schema.options();
         Ok(Self {
             keys: schema.partition_keys().iter().map(key).collect::<Result<_>>()?,
             value_only: options.get(VALUE_ONLY_OPTION).is_some_and(|value| value.eq_ignore_ascii_case("true")),
-            null_name: options.get(NULL_NAME_OPTION).map_or(PAIMON_NULL_NAME, String::as_str).to_owned(),
+            null_name: options.get(NULL_NAME_OPTION).map_or(conventions.null_name, String::as_str).to_owned(),
+            conventions,
         })
     }
 
@@ -104,41 +109,55 @@ impl Layout {
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 
+    pub fn escape<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.conventions.escaping.escape(text)
+    }
+
+    /// The name of the partition, or of some of its levels, with these values.
+    pub fn name_of(&self, levels: &[(usize, String)]) -> String {
+        self.conventions.escaping.join(levels.iter().map(|(level, value)| (&self.keys[*level].name, value)))
+    }
+
     pub fn judge<'a>(&self, level: usize, directory: &'a str) -> Verdict<'a> {
-        let key = &self.keys[level];
-        let looks_hidden = directory.starts_with(['_', '.']);
-        let spelled = if self.value_only {
-            if looks_hidden && directory != name::escape(&self.null_name) {
+        let spelling = self.read(level, directory);
+        let is_hidden = directory.starts_with(['_', '.']);
+        match spelling {
+            Some((value, _)) if self.value_only && is_hidden && directory != self.escape(&self.null_name) => {
                 if STAGING.iter().any(|start| directory.starts_with(start)) {
-                    return Verdict::Staging;
+                    Verdict::Staging
+                } else {
+                    Verdict::Unusable(Reason::Hidden, Some(value))
                 }
-                return Verdict::Unusable(Reason::Hidden, Some(name::unescape(directory)));
             }
-            directory
-        } else if let Some(spelled) = directory.strip_prefix(&key.prefix) {
-            spelled
-        } else if looks_hidden {
-            return Verdict::Staging;
-        } else {
-            let Some((other_key, spelled)) = directory.split_once('=') else {
-                return Verdict::Unusable(Reason::OffLayout, None);
-            };
-            return match name::unescape(other_key) {
-                other if other == key.name => Verdict::Unusable(Reason::BadEscape, Some(name::unescape(spelled))),
-                other if other.to_lowercase() == key.name.to_lowercase() => {
-                    Verdict::Unusable(Reason::KeyCase, Some(name::unescape(spelled)))
-                }
-                _ => Verdict::Unusable(Reason::OffLayout, None),
-            };
-        };
-        let value = name::unescape(spelled);
-        if name::escape(&value) != spelled {
-            Verdict::Unusable(Reason::BadEscape, Some(value))
-        } else if self.value_problem(level, &value).is_some() {
-            Verdict::Unusable(Reason::BadValue, Some(value))
-        } else {
-            Verdict::Usable(value)
+            Some((value, Some(flaw))) if !self.conventions.stores_locations => {
+                let has_key = self.value_only || directory.starts_with(&self.keys[level].prefix);
+                if is_hidden && !has_key { Verdict::Staging } else { Verdict::Unusable(flaw, Some(value)) }
+            }
+            Some((value, _)) if self.value_problem(level, &value).is_some() => {
+                Verdict::Unusable(Reason::BadValue, Some(value))
+            }
+            Some((value, _)) => Verdict::Usable(value),
+            None if is_hidden => Verdict::Staging,
+            None => Verdict::Unusable(Reason::OffLayout, None),
         }
+    }
+
+    /// The value that a directory's writer meant, and how its spelling departs from the canonical one.
+    /// `None` if it lacks the level's key.
+    pub fn read<'a>(&self, level: usize, directory: &'a str) -> Option<(Cow<'a, str>, Option<Reason>)> {
+        let key = &self.keys[level];
+        if let Some(spelled) = if self.value_only { Some(directory) } else { directory.strip_prefix(&key.prefix) } {
+            let value = name::unescape(spelled);
+            let flaw = (self.escape(&value) != spelled).then_some(Reason::BadEscape);
+            return Some((value, flaw));
+        }
+        let (other_key, spelled) = directory.split_once('=')?;
+        let flaw = match name::unescape(other_key) {
+            other if other == key.name => Reason::BadEscape,
+            other if other.to_lowercase() == key.name.to_lowercase() => Reason::KeyCase,
+            _ => return None,
+        };
+        Some((name::unescape(spelled), Some(flaw)))
     }
 
     /// Why readers cannot use this value, as the end of a sentence about it.
@@ -150,6 +169,8 @@ impl Layout {
             Some("is empty".to_owned())
         } else if value.contains(char::is_control) {
             Some("has a control character".to_owned())
+        } else if value.contains(crate::text::UNDECODED) {
+            Some("is not UTF-8".to_owned())
         } else if value.ends_with(char::is_whitespace) {
             Some("ends in white space".to_owned())
         } else if self.value_only && matches!(value, "." | "..") {
@@ -177,13 +198,20 @@ impl Layout {
         if self.value_only { spelled.to_owned() } else { format!("{}{spelled}", self.keys[level].prefix) }
     }
 
-    /// The partition name for a path of usable directories below the root, with no slash at its end.
+    /// The partition name for a path of directories below the root, with no slash at its end.
+    /// It is borrowed if the path is the name.
     pub fn name_of_path<'a>(&self, path: &'a str) -> Cow<'a, str> {
-        if !self.value_only || path.is_empty() {
+        let levels = || path.split('/').take(self.keys.len()).enumerate();
+        let is_respelled = |(level, directory)| matches!(self.read(level, directory), Some((_, Some(_))));
+        if path.is_empty() || !(self.value_only || (self.conventions.stores_locations && levels().any(is_respelled))) {
             return Cow::Borrowed(path);
         }
-        let levels = self.keys.iter().zip(path.split('/')).map(|(key, value)| format!("{}{value}", key.prefix));
-        Cow::Owned(levels.collect::<Vec<_>>().join("/"))
+        let named = |(level, directory): (usize, &str)| match self.read(level, directory) {
+            _ if self.value_only => format!("{}{directory}", self.keys[level].prefix),
+            Some((value, _)) => self.directory(level, &self.escape(&value)),
+            None => directory.to_owned(),
+        };
+        Cow::Owned(levels().map(named).collect::<Vec<_>>().join("/"))
     }
 
     pub fn path_of_name<'a>(&self, name: &'a str) -> Option<Cow<'a, str>> {

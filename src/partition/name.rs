@@ -1,29 +1,60 @@
-//! Paimon's escaping of keys and values, and the names made of them.
+//! The escaping of keys and values, and the names made of them.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-fn must_escape(c: char) -> bool {
-    c.is_ascii_control()
-        || matches!(c, '"' | '#' | '%' | '\'' | '*' | '/' | ':' | '=' | '?' | '\\' | '{' | '}' | '[' | ']' | '^')
+/// Which characters a catalog's names spell as `%XX`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Escaping {
+    Hive,
+    /// Hive's, and `}`.
+    Paimon,
 }
 
-/// The one spelling that a Paimon reader looks for.
-pub fn escape(text: &str) -> Cow<'_, str> {
-    if !text.contains(must_escape) {
-        return Cow::Borrowed(text);
+impl Escaping {
+    fn covers(self, c: char) -> bool {
+        c.is_ascii_control()
+            || matches!(c, '"' | '#' | '%' | '\'' | '*' | '/' | ':' | '=' | '?' | '\\' | '{' | '[' | ']' | '^')
+            || (c == '}' && self == Self::Paimon)
     }
-    let mut escaped = String::with_capacity(text.len() + 8);
-    for c in text.chars() {
-        if must_escape(c) {
-            let _ = write!(escaped, "%{:02X}", u32::from(c));
-        } else {
-            escaped.push(c);
+
+    /// The canonical spelling.
+    pub fn escape(self, text: &str) -> Cow<'_, str> {
+        if !text.contains(|c| self.covers(c)) {
+            return Cow::Borrowed(text);
         }
+        let mut escaped = String::with_capacity(text.len() + 8);
+        for c in text.chars() {
+            if self.covers(c) {
+                let _ = write!(escaped, "%{:02X}", u32::from(c));
+            } else {
+                escaped.push(c);
+            }
+        }
+        Cow::Owned(escaped)
     }
-    Cow::Owned(escaped)
+
+    /// How other writers spell a value: pyarrow and DuckDB escape nearly everything, and scripts nothing.
+    pub fn foreign_spellings(self, value: &str) -> Vec<String> {
+        const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+        let mut spellings = vec![utf8_percent_encode(value, URL_ESCAPED).to_string(), value.to_owned()];
+        spellings.retain(|spelling| *spelling != self.escape(value) && !spelling.contains('/'));
+        spellings
+    }
+
+    /// The name of the partition, or of the leading levels, with these keys and values.
+    pub fn join<K: AsRef<str>, V: AsRef<str>>(self, pairs: impl IntoIterator<Item = (K, V)>) -> String {
+        let mut name = String::new();
+        for (key, value) in pairs {
+            if !name.is_empty() {
+                name.push('/');
+            }
+            name.extend([&self.escape(key.as_ref()), "=", &self.escape(value.as_ref())]);
+        }
+        name
+    }
 }
 
 /// Decodes once, as UTF-8; `+` stays `+`. Text with a malformed escape is taken as written.
@@ -35,29 +66,18 @@ pub fn unescape(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8().unwrap_or(Cow::Borrowed(text))
 }
 
-/// How other writers spell a value: pyarrow and DuckDB escape nearly everything, and scripts nothing.
-pub fn foreign_spellings(value: &str) -> Vec<String> {
-    const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    let mut spellings = vec![utf8_percent_encode(value, URL_ESCAPED).to_string(), value.to_owned()];
-    spellings.retain(|spelling| *spelling != escape(value) && !spelling.contains('/'));
-    spellings
-}
-
-/// The name of the partition, or of the leading levels, with these keys and values.
-pub fn join<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> String {
-    let mut name = String::new();
-    for (key, value) in pairs {
-        if !name.is_empty() {
-            name.push('/');
-        }
-        name.extend([&escape(key.as_ref()), "=", &escape(value.as_ref())]);
-    }
-    name
-}
-
 /// The decoded keys and values of a name.
 pub fn split(name: &str) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
     name.split('/').filter_map(|level| level.split_once('=')).map(|(key, value)| (unescape(key), unescape(value)))
+}
+
+pub fn values(name: &str) -> Vec<String> {
+    split(name).map(|(_, value)| value.into_owned()).collect()
+}
+
+/// Whether a name or a path is `start`, or lies below it.
+pub fn is_within(path: &str, start: &str) -> bool {
+    path.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// A partition's directory below the root. `None` if its values cannot make a directory of its own.
@@ -78,10 +98,10 @@ impl serde::Serialize for Spec<'_> {
     }
 }
 
-/// The name for a catalog's map of values. `None` unless the map has exactly these keys.
+/// The name for a Paimon catalog's map of values. `None` unless the map has exactly these keys.
 pub fn of_spec<K: AsRef<str>>(keys: &[K], spec: &std::collections::HashMap<String, String>) -> Option<String> {
     let complete = spec.len() == keys.len() && keys.iter().all(|key| spec.contains_key(key.as_ref()));
-    complete.then(|| join(keys.iter().filter_map(|key| spec.get_key_value(key.as_ref()))))
+    complete.then(|| Escaping::Paimon.join(keys.iter().filter_map(|key| spec.get_key_value(key.as_ref()))))
 }
 
 #[cfg(test)]
@@ -100,7 +120,7 @@ mod tests {
         #[test]
         fn names_round_trip_and_agree_with_the_paimon_crate(a in "(?s).{1,12}", b in "[%=/+ a2F]{1,8}") {
             let pairs = [("k:1", a.as_str()), ("k2", b.as_str())];
-            let name = join(pairs);
+            let name = Escaping::Paimon.join(pairs);
             let decoded: Vec<_> = split(&name).collect();
             prop_assert_eq!(decoded, pairs.map(|(key, value)| (Cow::from(key), Cow::from(value))));
 

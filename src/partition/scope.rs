@@ -12,7 +12,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee, collect_columns};
 
-use super::{Layout, name};
+use super::Layout;
 use crate::error::Result;
 
 /// With more combinations of values than this, listing a level costs less than asking for each.
@@ -72,7 +72,7 @@ impl Scope {
     pub fn name_prefixes(&self, layout: &Layout) -> Vec<String> {
         let mut prefixes: Vec<String> = Vec::new();
         for (key, values) in layout.keys.iter().zip(&self.pinned) {
-            let levels = || values.iter().map(|value| name::join([(&key.name, value)]));
+            let levels = || values.iter().map(|value| layout.conventions.escaping.join([(&key.name, value)]));
             prefixes = if prefixes.is_empty() {
                 levels().collect()
             } else {

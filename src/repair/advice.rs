@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use datafusion::common::ScalarValue;
 use paimon::spec::DataType;
 
+use super::diff::{Rival, Spare};
 use crate::partition::{HIVE_NULL_NAME, Layout, NULL_NAME_OPTION, Reason, Row, Verdict, name};
 use crate::storage::walk::level_of;
 use crate::text::printable;
@@ -20,7 +21,7 @@ fn last_level(path: &str) -> (usize, &str) {
 pub fn proper_name(layout: &Layout, path: &str) -> Option<String> {
     let (level, directory) = last_level(path);
     let Verdict::Unusable(_, Some(value)) = layout.judge(level, directory) else { return None };
-    layout.value_problem(level, &value).is_none().then(|| layout.directory(level, &name::escape(&value)))
+    layout.value_problem(level, &value).is_none().then(|| layout.directory(level, &layout.escape(&value)))
 }
 
 pub fn why_skipped(layout: &Layout, path: &str, reason: Reason) -> String {
@@ -41,10 +42,9 @@ pub fn why_skipped(layout: &Layout, path: &str, reason: Reason) -> String {
             format!("Readers rebuild a path from its values, and would not find this spelling. {}", rename())
         }
         Reason::BadValue => {
-            let value =
-                name::unescape(directory.strip_prefix(&key.prefix).filter(|_| !layout.value_only).unwrap_or(directory));
+            let value = layout.read(level, directory).map(|(value, _)| value).unwrap_or_default();
             let problem = layout.value_problem(level, &value).unwrap_or_default();
-            let null = layout.directory(level, &name::escape(&layout.null_name));
+            let null = layout.directory(level, &layout.escape(&layout.null_name));
             let remedy = if value == HIVE_NULL_NAME {
                 format!("Set the table option {NULL_NAME_OPTION} to it, or rename it to {null}.")
             } else {
@@ -63,6 +63,25 @@ pub fn why_skipped(layout: &Layout, path: &str, reason: Reason) -> String {
             key.prefix
         ),
     }
+}
+
+/// `None` if the directory is read with its own values after all, as `month=01` is when registered as 1.
+pub fn why_spare(layout: &Layout, spare: &Spare) -> Option<(Reason, String)> {
+    let detail = match &spare.rival {
+        Rival::Partition(owner) if layout.row(owner) == layout.row(&spare.name) => return None,
+        Rival::Partition(owner) => format!(
+            "It is the location of partition {}, so adding it would show its rows twice. If those values are wrong, \
+             drop that partition and repair again.",
+            printable(owner)
+        ),
+        Rival::Location(location) => format!(
+            "The partition with these values is at '{}', so no query reads this directory. Merge the two; if that \
+             location is gone, SYNC points the partition here.",
+            printable(location)
+        ),
+    };
+    let flaws = spare.path.split('/').enumerate().filter_map(|(level, directory)| layout.read(level, directory)?.1);
+    Some((flaws.min().unwrap_or(Reason::Duplicate), detail))
 }
 
 /// Warnings about partitions that are about to be added.
@@ -122,7 +141,7 @@ impl<'a> Warnings<'a> {
                     key.name
                 ));
             }
-            if !key.is_readable() {
+            if self.layout.conventions.paimon_values && !key.is_readable() {
                 warnings.push(format!(
                     "The paimon crate cannot read a {} partition key. For its users, declare {} as STRING.",
                     key.type_name(),

@@ -2,28 +2,139 @@
 //!
 //! It compares names, not typed values: `month=01` cast to 1 no longer leads back to its directory.
 
+use std::collections::HashMap;
+
+use super::survey::Spellings;
 use crate::metastore::Registration;
+use crate::partition::name;
+use crate::storage::{Location, Place, join};
+
+/// Directories that are the location of a partition with other values, each with that partition's name.
+pub type Claims = HashMap<String, String>;
 
 #[derive(Debug, Default)]
 pub struct Diff {
     /// Found and not registered.
-    pub new: Vec<String>,
-    /// Found, and registered at their default directory.
+    pub new: Vec<Registration>,
+    /// Found at their own location.
     pub kept: Vec<Registration>,
-    /// Registered at their default directory, which was not found.
+    /// Registered at their default directory, and no directory has their values.
     pub gone: Vec<Registration>,
+    /// Registered at a place where the walk did not find them. Only a look at it tells whether it is gone.
+    pub astray: Vec<Astray>,
+    pub spare: Vec<Spare>,
 }
 
-/// Both lists are sorted by name, and so are the results.
-pub fn diff(found: Vec<String>, registered: Vec<Registration>) -> Diff {
-    let (mut diff, mut found) = (Diff::default(), found.into_iter().peekable());
-    for partition in registered {
-        diff.new.extend(std::iter::from_fn(|| found.next_if(|name| *name < partition.name)));
-        let has_directory = found.next_if_eq(&partition.name).is_some();
-        if partition.custom_location().is_none() {
-            if has_directory { &mut diff.kept } else { &mut diff.gone }.push(partition);
+#[derive(Debug)]
+pub struct Astray {
+    pub partition: Registration,
+    /// The directory with its values that it would move to.
+    pub target: Option<String>,
+    /// Whether any directory has its values, even one that it cannot move to.
+    pub has_directory: bool,
+}
+
+/// A directory that has a partition's values, and is not that partition's location.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Spare {
+    pub name: String,
+    pub path: String,
+    pub rival: Rival,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Rival {
+    /// The partition is at this location instead.
+    Location(String),
+    /// The directory is this other partition's.
+    Partition(String),
+}
+
+pub struct Comparison<'a> {
+    pub root: &'a Location,
+    /// As the catalog spells it.
+    pub root_text: &'a str,
+    pub spellings: Spellings,
+    pub claims: &'a Claims,
+}
+
+impl Comparison<'_> {
+    /// Both lists are sorted by name, and so are the results.
+    pub fn diff(mut self, found: Vec<String>, registered: Vec<Registration>) -> Diff {
+        let (mut diff, mut found) = (Diff::default(), found.into_iter().peekable());
+        for partition in registered {
+            while let Some(name) = found.next_if(|name| *name < partition.name) {
+                self.unregistered(name, &mut diff);
+            }
+            let is_found = found.next_if_eq(&partition.name).is_some();
+            if partition.custom_location().is_none() {
+                self.registered(partition, is_found, &mut diff);
+            }
+        }
+        found.for_each(|name| self.unregistered(name, &mut diff));
+        diff
+    }
+
+    /// What the catalog stores for a partition in this directory.
+    pub fn at(root_text: &str, name: String, path: &str) -> Registration {
+        let location = (path != name).then(|| join(root_text, path));
+        Registration::at(name, location)
+    }
+
+    fn unregistered(&mut self, name: String, diff: &mut Diff) {
+        let spellings = self.spellings.remove(&name);
+        if spellings.is_none() && !self.claims.contains_key(&name) {
+            return diff.new.push(Registration { name, details: None });
+        }
+        let mut free = self.unclaimed(&name, spellings.unwrap_or_else(|| vec![name.clone()]), diff).into_iter();
+        if let Some(winner) = free.next() {
+            let location = join(self.root_text, &winner);
+            diff.spare.extend(free.map(|path| Spare {
+                name: name.clone(),
+                path,
+                rival: Rival::Location(location.clone()),
+            }));
+            diff.new.push(Self::at(self.root_text, name, &winner));
         }
     }
-    diff.new.extend(found);
-    diff
+
+    fn registered(&mut self, partition: Registration, is_found: bool, diff: &mut Diff) {
+        let name = &partition.name;
+        let spellings = self.spellings.remove(name);
+        if spellings.is_none() && partition.location().is_none() {
+            return if is_found { &mut diff.kept } else { &mut diff.gone }.push(partition);
+        }
+        let mut paths = spellings.unwrap_or_else(|| Vec::from_iter(is_found.then(|| name.clone())));
+        let place = partition.location().map_or_else(|| Place::Inside(name.clone()), |text| self.root.place_of(text));
+        let own = if let Place::Inside(path) = place { Some(path) } else { None };
+        let is_at_home = own.as_ref().is_some_and(|own| paths.contains(own));
+        // Some writers keep a partition's versions below its directory, and register the newest.
+        let around = paths.iter().position(|path| own.as_ref().is_some_and(|own| name::is_within(own, path)));
+        let around = around.map(|at| paths.remove(at));
+        let free = self.unclaimed(name, paths, diff);
+        let target = around.or_else(|| free.first().cloned());
+
+        let location = partition.location().map_or_else(|| join(self.root_text, name), str::to_owned);
+        let spare = |path| Spare { name: name.clone(), path, rival: Rival::Location(location.clone()) };
+        diff.spare.extend(free.into_iter().map(spare));
+        if is_at_home {
+            diff.kept.push(partition);
+        } else {
+            diff.astray.push(Astray { partition, target, has_directory: is_found });
+        }
+    }
+
+    /// A second partition on one directory would show its rows twice.
+    fn unclaimed(&self, name: &str, mut paths: Vec<String>, diff: &mut Diff) -> Vec<String> {
+        paths.retain(|path| {
+            let Some(owner) = self.claims.get(path) else { return true };
+            diff.spare.push(Spare {
+                name: name.to_owned(),
+                path: path.clone(),
+                rival: Rival::Partition(owner.clone()),
+            });
+            false
+        });
+        paths
+    }
 }

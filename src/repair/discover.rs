@@ -6,18 +6,20 @@ use futures::future::try_join_all;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::diff::Claims;
 use super::survey::{Findings, Survey};
 use crate::error::Result;
 use crate::lake::{Table, sort_by_name};
-use crate::metastore::Registration;
-use crate::partition::{Layout, Reason, Row, Scope, Verdict, name};
+use crate::metastore::{PartitionPage, Registration};
+use crate::partition::{Layout, Reason, Row, Scope, Selection, Verdict};
 use crate::progress::Progress;
 use crate::storage::walk::{Guide, HintSource, level_of, walk};
-use crate::storage::{Presence, Store};
+use crate::storage::{Location, Place, Presence, Store};
 
 pub struct Discovery<'a> {
     pub table: &'a Table,
     pub store: &'a dyn Store,
+    pub root: &'a Location,
     pub layout: &'a Layout,
     pub scope: Option<Arc<Scope>>,
     pub progress: &'a Progress,
@@ -32,15 +34,31 @@ pub struct Picture {
     pub registered: Vec<Registration>,
     /// How many the catalog listed, in scope or not.
     pub listed: usize,
+    pub claims: Claims,
     pub root_exists: bool,
+}
+
+#[derive(Default)]
+struct Listed {
+    in_scope: Vec<Registration>,
+    count: usize,
+    claims: Claims,
 }
 
 impl Discovery<'_> {
     pub async fn run(self) -> Result<Picture> {
         let (hint_source, mut hints) = HintSource::new(self.layout.keys.len());
         let narrowed = self.scope.as_ref().filter(|_| !self.count_whole_table);
-        let prefixes = narrowed.map(|scope| scope.name_prefixes(self.layout)).unwrap_or_default();
-        let catalog = list_catalog(self.table.clone(), self.layout.clone(), self.scope.clone(), prefixes, hint_source);
+        let wanted = Selection::of(self.layout, narrowed);
+        let is_whole = wanted.is_everything();
+        let catalog = list_catalog(
+            self.table.clone(),
+            self.root.clone(),
+            self.layout.clone(),
+            self.scope.clone(),
+            wanted,
+            hint_source,
+        );
         let catalog = AbortOnDropHandle::new(tokio::spawn(catalog));
 
         let mut survey = Survey {
@@ -53,25 +71,39 @@ impl Discovery<'_> {
             let starts = self.starts(&mut survey).await?;
             walk(self.store, &mut survey, &starts, self.table.lake.storage.concurrency, &mut hints).await
         };
-        let ((), (registered, listed)) = tokio::try_join!(storage, async { catalog.await? })?;
+        let ((), Listed { in_scope: registered, count: listed, mut claims }) =
+            tokio::try_join!(storage, async { catalog.await? })?;
         self.revisit_hidden(&mut survey, &registered, &mut hints).await?;
 
         let mut findings = survey.findings;
-        findings.found.sort_unstable();
-        findings.found.dedup();
+        findings.settle();
+        // Spark registers `%C3%A9` as other letters, which the scope leaves out although the directory is taken.
+        let may_be_taken = |(name, paths): (&String, &Vec<String>)| {
+            paths.iter().any(|path| path.contains('%')) && registered.binary_search_by(|it| it.name.cmp(name)).is_err()
+        };
+        if !is_whole && findings.spellings.iter().any(may_be_taken) {
+            let note = |page: PartitionPage| {
+                note_claims(self.root, self.layout, &page.registrations, &mut claims);
+                Ok(())
+            };
+            self.table.read_partitions(&Selection::default(), note).await?;
+        }
         let root_exists = !findings.found.is_empty() || self.store.probe("").await? == Presence::Directory;
-        Ok(Picture { findings, registered, listed, root_exists })
+        Ok(Picture { findings, registered, listed, claims, root_exists })
     }
 
     /// Where the walk starts: below the levels whose values the scope names, which need no listing.
     async fn starts(&self, survey: &mut Survey<'_>) -> Result<Vec<String>> {
         let mut starts = vec![String::new()];
-        for (level, values) in self.scope.iter().flat_map(|scope| scope.pinned()).enumerate() {
+        // Where any spelling is a partition, a few guesses would miss some.
+        let scope = self.scope.iter().filter(|_| !self.layout.conventions.stores_locations);
+        let escaping = self.layout.conventions.escaping;
+        for (level, values) in scope.flat_map(|scope| scope.pinned()).enumerate() {
             let is_last = level + 1 == self.layout.keys.len();
             // Other writers' spellings are looked for too, so that they are reported and not passed over.
-            let spellings = values
-                .iter()
-                .flat_map(|value| name::foreign_spellings(value).into_iter().chain([name::escape(value).into_owned()]));
+            let spellings = values.iter().flat_map(|value| {
+                escaping.foreign_spellings(value).into_iter().chain([escaping.escape(value).into_owned()])
+            });
             let mut directories: Vec<String> =
                 spellings.map(|spelled| self.layout.directory(level, &spelled)).collect();
             directories.retain(|directory| !matches!(directory.as_str(), "" | "." | "..") && !directory.contains('\0'));
@@ -138,16 +170,29 @@ impl Discovery<'_> {
     }
 }
 
+fn note_claims(root: &Location, layout: &Layout, partitions: &[Registration], claims: &mut Claims) {
+    for partition in partitions {
+        if let Some(Place::Inside(path)) = partition.location().map(|text| root.place_of(text)) {
+            let directory = path.split('/').take(layout.keys.len()).collect::<Vec<_>>().join("/");
+            if layout.name_of_path(&directory) != partition.name {
+                claims.insert(directory, partition.name.clone());
+            }
+        }
+    }
+}
+
 async fn list_catalog(
     table: Table,
+    root: Location,
     layout: Layout,
     scope: Option<Arc<Scope>>,
-    prefixes: Vec<String>,
+    wanted: Selection,
     mut hints: HintSource,
-) -> Result<(Vec<Registration>, usize)> {
-    let (mut registered, mut listed) = (Vec::new(), 0);
-    let read = table.read_partitions(&prefixes, |mut page| {
-        listed += page.registrations.len() + page.malformed.len();
+) -> Result<Listed> {
+    let mut listed = Listed::default();
+    let read = table.read_partitions(&wanted, |mut page| {
+        note_claims(&root, &layout, &page.registrations, &mut listed.claims);
+        listed.count += page.registrations.len() + page.malformed.len();
         for spec in &page.malformed {
             tracing::warn!(table = ?table.name().to_string(), ?spec, "a registration lacks the table's keys, and is left alone");
         }
@@ -158,10 +203,10 @@ async fn list_catalog(
             let mut in_scope = scope.admits(&rows)?.into_iter().zip(&rows).map(|(admitted, row)| admitted && !scope.is_undecidable(row));
             page.registrations.retain(|_| in_scope.next().unwrap_or(false));
         }
-        registered.extend(page.registrations);
+        listed.in_scope.extend(page.registrations);
         Ok(())
     });
     read.await?;
-    sort_by_name(&mut registered);
-    Ok((registered, listed))
+    sort_by_name(&mut listed.in_scope);
+    Ok(listed)
 }

@@ -3,6 +3,7 @@
 //! The safety of a drop rests on three things: both listings are complete before the first change, the number of
 //! drops is limited, and each partition's own directory is looked at again just before its batch is sent.
 
+mod absence;
 mod advice;
 mod diff;
 mod discover;
@@ -41,7 +42,7 @@ use crate::metastore::TableName;
 use crate::metrics::Traffic;
 use crate::progress::{Phase, Progress, Stop};
 use crate::report::{Action, Change, Report};
-use crate::text::{counted, first_ten};
+use crate::text::{counted, first_ten, tally};
 
 const TABLES_AT_ONCE: usize = 8;
 
@@ -61,22 +62,14 @@ pub struct Repairs {
     pub history: History,
     /// The work that a shutdown waits for.
     pub tasks: TaskTracker,
-    catalog_requests: usize,
     locks: Mutex<HashMap<TablePath, Weak<tokio::sync::Mutex<()>>>>,
     /// By run id, with the id of the owner.
     running: Mutex<HashMap<String, (String, Stop)>>,
 }
 
 impl Repairs {
-    pub fn new(lake: Arc<Lake>, history: History, catalog_requests: usize) -> Self {
-        Self {
-            lake,
-            history,
-            tasks: TaskTracker::new(),
-            catalog_requests,
-            locks: Mutex::default(),
-            running: Mutex::default(),
-        }
+    pub fn new(lake: Arc<Lake>, history: History) -> Self {
+        Self { lake, history, tasks: TaskTracker::new(), locks: Mutex::default(), running: Mutex::default() }
     }
 
     /// Changes to one table's partitions take turns, in the order in which they came.
@@ -227,12 +220,11 @@ impl Run {
         }
         let progress = self.call.progress.snapshot();
         let summary = format!(
-            "{} of {} failed: {}. In all, {} added, {} dropped; system.repair.runs has each table's error. The first",
+            "{} of {} failed: {}. In all, {}; system.repair.runs has each table's error. The first",
             failed.len(),
             counted(outcomes.len(), "table", "tables"),
             first_ten(failed.iter().map(|(name, _)| name)),
-            progress.added,
-            progress.dropped,
+            tally(progress.added, progress.dropped, progress.moved),
         );
         let kind = self.stop.check().err().map_or(first.kind, |stop| stop.kind);
         Err(Error::new(kind, &first.message).context(summary))

@@ -1,6 +1,7 @@
 //! Judges the directories that a walk finds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::error::Result;
 use crate::partition::{Layout, Reason, Row, Scope, Verdict};
@@ -8,14 +9,40 @@ use crate::progress::Progress;
 use crate::storage::is_data_file;
 use crate::storage::walk::{Guide, level_of};
 
+/// The directories of each partition that has one under another spelling than its name.
+pub type Spellings = HashMap<String, Vec<String>>;
+
 /// Paths are below the table's root, with no slash at their end.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Findings {
     /// The names of the partitions in scope that have a directory.
     pub found: Vec<String>,
+    pub spellings: Spellings,
     pub skipped: BTreeMap<String, Reason>,
     /// Directories that exist and were not looked into, though a registration could lead there.
     pub unlisted: BTreeSet<String>,
+}
+
+impl Findings {
+    /// Sorts what the walk found, perhaps twice. A partition's directories end up best first: the canonical one,
+    /// then the others in byte order.
+    pub fn settle(&mut self) {
+        self.found.sort_unstable();
+        self.found.dedup();
+        let canonical = self.found.len();
+        for (name, paths) in &mut self.spellings {
+            paths.sort();
+            paths.dedup();
+            if self.found[..canonical].binary_search(name).is_ok() {
+                paths.insert(0, name.clone());
+            } else {
+                self.found.push(name.clone());
+            }
+        }
+        if self.found.len() > canonical {
+            self.found.sort_unstable();
+        }
+    }
 }
 
 pub struct Survey<'a> {
@@ -76,11 +103,11 @@ impl Guide for Survey<'_> {
             match verdict {
                 Verdict::Usable(_) if *wanted && level + 1 == self.layout.keys.len() => {
                     let path = path();
-                    self.findings.found.push(if self.layout.value_only {
-                        self.layout.name_of_path(&path).into_owned()
-                    } else {
-                        path
-                    });
+                    match self.layout.name_of_path(&path) {
+                        Cow::Borrowed(_) => self.findings.found.push(path),
+                        Cow::Owned(name) if self.layout.value_only => self.findings.found.push(name),
+                        Cow::Owned(name) => self.findings.spellings.entry(name).or_default().push(path),
+                    }
                 }
                 Verdict::Usable(_) => {}
                 Verdict::Staging => {

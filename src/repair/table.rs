@@ -1,27 +1,28 @@
-//! Repairs one table: list, compare, check the limits, measure, add, drop.
+//! Repairs one table: list, compare, check the limits, measure, add, move, drop.
 
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
-use futures::{StreamExt, TryStreamExt, stream};
 
-use super::advice::{Warnings, proper_name, why_skipped};
-use super::diff::{Diff, diff};
+use super::absence::{Absent, Lookout};
+use super::advice::{Warnings, proper_name, why_skipped, why_spare};
+use super::diff::{Astray, Comparison, Diff, Rival, Spare};
 use super::discover::{Discovery, Picture};
 use super::options::TableOptions;
 use super::survey::Findings;
 use super::turn::Turn;
-use super::writer::in_batches;
-use super::{Request, Target};
-use crate::error::{Error, Result, bail, err};
-use crate::lake::{Files, Table};
+use super::writer::Write;
+use super::{Mode, Request, Target};
+use crate::error::{Result, bail, err};
+use crate::lake::{Files, Table, sort_by_name};
 use crate::metastore::Registration;
 use crate::partition::{Layout, Reason};
 use crate::progress::Phase;
 use crate::report::Change;
-use crate::storage::Presence;
 use crate::table::statistics;
-use crate::text::{counted, first_ten};
+use crate::text::{counted, first_ten, printable};
 
 struct Repair<'a> {
     request: &'a Request,
@@ -47,6 +48,7 @@ pub async fn repair(turn: &mut Turn<'_>, request: &Request, state: &SessionState
     let discovery = Discovery {
         table: &table,
         store: &*files.root,
+        root: &files.location,
         layout: &layout,
         scope: scope.map(Arc::new),
         progress: &run.call.progress,
@@ -74,7 +76,7 @@ fn check_skipped(turn: &mut Turn<'_>, request: &Request) -> Result<()> {
 
 impl Repair<'_> {
     async fn reconcile(&self, turn: &mut Turn<'_>, picture: Picture) -> Result<()> {
-        let Picture { mut findings, registered, listed, root_exists } = picture;
+        let Picture { mut findings, registered, listed, claims, root_exists } = picture;
         let (mode, run) = (self.request.mode, turn.run);
         turn.found = Some(findings.found.len());
         *run.measures.found.lock() += findings.found.len();
@@ -86,47 +88,91 @@ impl Repair<'_> {
         }
         self.check_findings(turn, &findings)?;
 
-        let Diff { new, kept, mut gone } = diff(std::mem::take(&mut findings.found), registered);
+        let (root, root_text) = (&self.files.location, self.table.info.location.as_str());
+        let comparison =
+            Comparison { root, root_text, spellings: std::mem::take(&mut findings.spellings), claims: &claims };
+        let Diff { mut new, mut kept, mut gone, astray, mut spare } =
+            comparison.diff(std::mem::take(&mut findings.found), registered);
+        new.retain(|_| mode.adds());
+        let lookout =
+            Lookout { files: &self.files, layout: &self.layout, concurrency: self.table.lake.storage.concurrency };
+        let (mut moving, mut moved) = (Vec::new(), Vec::new());
         if mode.drops() {
-            gone = run.stop.or_stopped(self.without_unlisted(gone, &findings)).await?;
+            let lost = lookout.keep_absent(astray, |astray| astray.partition.clone(), Absent::OwnLocation);
+            for Astray { partition, target, has_directory } in run.stop.or_stopped(lost).await? {
+                if let Some(path) = target.filter(|_| mode == Mode::Sync) {
+                    moved.push(Comparison::at(root_text, partition.name.clone(), &path));
+                    moving.push(partition);
+                } else if !has_directory {
+                    gone.push(partition);
+                }
+            }
+            gone = run.stop.or_stopped(self.without_unlisted(gone, &findings, &lookout)).await?;
+        }
+        if mode.adds() && !spare.is_empty() {
+            self.after_moves(&mut spare, &moved);
+            turn.skipped.extend(self.spare_rows(spare));
+            turn.skipped.sort_by(|left, right| left.path().cmp(&right.path()));
+        }
+        if mode.drops() {
             self.check_drops(turn, gone.len(), listed)?;
         }
-        let new = if mode.adds() { new } else { Vec::new() };
-        let staying = kept.iter().chain(gone.iter().filter(|_| !mode.drops())).map(|partition| partition.name.as_str());
-        let warnings =
-            Warnings::new(&self.layout, new.iter().map(String::as_str).chain(staying.filter(|_| !new.is_empty())));
+        let staying = kept.iter().chain(&moved).chain(gone.iter().filter(|_| !mode.drops()));
+        let names = new.iter().chain(staying.filter(|_| !new.is_empty())).map(|partition| partition.name.as_str());
+        let warnings = Warnings::new(&self.layout, names);
         gone.retain(|_| mode.drops());
-        run.call.progress.update(|progress| progress.planned += new.len() + gone.len());
+        run.call.progress.update(|progress| progress.planned += new.len() + moved.len() + gone.len());
 
-        let mut new: Vec<Registration> = new.into_iter().map(|name| Registration { name, details: None }).collect();
-        let mut remeasured = Vec::new();
         if self.options.collect_statistics && !turn.dry_run {
             turn.enter(Phase::Measuring);
-            new = run.stop.or_stopped(statistics::measure(self.table, &self.files, &self.layout, new)).await?;
-            remeasured = run.stop.or_stopped(statistics::measure(self.table, &self.files, &self.layout, kept)).await?;
+            for partitions in [&mut new, &mut moved, &mut kept] {
+                let measured = statistics::measure(self.table, &self.files, &self.layout, std::mem::take(partitions));
+                *partitions = run.stop.or_stopped(measured).await?;
+            }
+        } else {
+            kept = Vec::new();
         }
 
         turn.enter(Phase::Adding);
-        let writer = turn.writer(self.table);
+        let writer = turn.writer(self.table, Some(&lookout));
         let with_warning = |partition: Registration| {
             let warning = warnings.about(&partition.name);
             Change::of(partition, warning)
         };
-        writer.add(new.into_iter().map(with_warning).collect(), &mut turn.changes).await?;
-        run.stop.or_stopped(statistics::store(self.table, &remeasured)).await?;
+        writer.write(Write::Add, new.into_iter().map(with_warning).collect(), &mut turn.changes).await?;
+        let moves = moving.into_iter().zip(moved).map(|(from, to)| {
+            let detail = format!("Its location, {}, is gone.", printable(&self.table.info.location_of(&from)));
+            Change::moved(from, to, detail)
+        });
+        writer.write(Write::Move, moves.collect(), &mut turn.changes).await?;
+        run.stop.or_stopped(statistics::store(self.table, &kept)).await?;
 
         turn.enter(Phase::Dropping);
-        for batch in in_batches(gone) {
-            // A writer may have made the directory since it was listed.
-            let absent = run.stop.or_stopped(self.still_absent(batch)).await?;
-            writer
-                .drop_batch(
-                    absent.into_iter().map(|partition| Change::of(partition, None)).collect(),
-                    &mut turn.changes,
-                )
-                .await?;
-        }
+        let drops = gone.into_iter().map(|partition| Change::of(partition, None));
+        writer.write(Write::Drop, drops.collect(), &mut turn.changes).await?;
         check_skipped(turn, self.request)
+    }
+
+    /// A directory that a partition moves to is spare no longer, and its other directories lose to that one.
+    fn after_moves(&self, spare: &mut Vec<Spare>, moved: &[Registration]) {
+        let table = &self.table.info;
+        let moved: HashMap<&str, String> = moved.iter().map(|to| (to.name.as_str(), table.location_of(to))).collect();
+        spare.retain_mut(|Spare { name, path, rival }| {
+            let (Some(to), Rival::Location(at)) = (moved.get(name.as_str()), rival) else { return true };
+            at.clone_from(to);
+            *to != crate::storage::join(&table.location, path)
+        });
+    }
+
+    fn is_ignored(&self, path: &str) -> bool {
+        path.rsplit('/').next().is_some_and(|name| self.options.ignored.is_match(name))
+    }
+
+    fn spare_rows(&self, spare: Vec<Spare>) -> impl Iterator<Item = Change> {
+        spare.into_iter().filter(|spare| !self.is_ignored(&spare.path)).filter_map(|spare| {
+            let (reason, detail) = why_spare(&self.layout, &spare)?;
+            Some(Change::skipped(spare.name, Some(spare.path), reason, detail))
+        })
     }
 
     fn missing_root(&self) -> Result<()> {
@@ -143,8 +189,8 @@ impl Repair<'_> {
         let detail =
             "The table's root does not exist. Write data there, or check the location and the storage options.";
         let root = (!root_exists).then(|| row("", Reason::MissingRoot, detail.to_owned()));
-        let is_ignored = |path: &str| path.rsplit('/').next().is_some_and(|name| self.options.ignored.is_match(name));
-        let reported = findings.skipped.iter().filter(|(path, _)| !is_ignored(path));
+
+        let reported = findings.skipped.iter().filter(|(path, _)| !self.is_ignored(path));
         root.into_iter()
             .chain(reported.map(|(path, reason)| row(path, *reason, why_skipped(&self.layout, path, *reason))))
             .collect()
@@ -194,29 +240,29 @@ impl Repair<'_> {
     }
 
     /// The walk did not look for those under a skipped directory, so they do not count as gone until looked at.
-    async fn without_unlisted(&self, mut gone: Vec<Registration>, findings: &Findings) -> Result<Vec<Registration>> {
+    /// Under one that spells their values in another way there is no knowing where to look, and they stay.
+    async fn without_unlisted(
+        &self,
+        mut gone: Vec<Registration>,
+        findings: &Findings,
+        lookout: &Lookout<'_>,
+    ) -> Result<Vec<Registration>> {
+        let is_under = |directories: &BTreeSet<String>, path: &str| {
+            let mut ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
+            ends.any(|end| directories.contains(&path[..end]))
+        };
+        let respelled = |path: &String| match self.layout.name_of_path(path) {
+            Cow::Owned(name) if !self.layout.value_only => Some(name),
+            _ => None,
+        };
+        let respelled: BTreeSet<String> = findings.unlisted.iter().filter_map(respelled).collect();
+        gone.retain(|partition| !is_under(&respelled, &partition.name));
         let is_unlisted = |partition: &mut Registration| {
-            self.layout.path_of_name(&partition.name).is_none_or(|path| {
-                let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
-                ends.into_iter().any(|end| findings.unlisted.contains(&path[..end]))
-            })
+            self.layout.path_of_name(&partition.name).is_none_or(|path| is_under(&findings.unlisted, &path))
         };
         let unlisted = gone.extract_if(.., is_unlisted).collect();
-        gone.extend(self.still_absent(unlisted).await?);
-        crate::lake::sort_by_name(&mut gone);
+        gone.extend(lookout.keep_absent(unlisted, Registration::clone, Absent::Altogether).await?);
+        sort_by_name(&mut gone);
         Ok(gone)
-    }
-
-    /// Those whose own directory a listing, made now, shows to be absent.
-    async fn still_absent(&self, partitions: Vec<Registration>) -> Result<Vec<Registration>> {
-        let look = |partition: Registration| async move {
-            let Some(path) = self.layout.path_of_name(&partition.name) else { return Ok::<_, Error>(None) };
-            let presence = self.files.root.probe(&format!("{path}/")).await?;
-            Ok((presence == Presence::Absent).then_some(partition))
-        };
-        let looks = stream::iter(partitions).map(look).buffer_unordered(self.table.lake.storage.concurrency);
-        let mut absent: Vec<Registration> = looks.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
-        crate::lake::sort_by_name(&mut absent);
-        Ok(absent)
     }
 }

@@ -6,7 +6,8 @@ use futures::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
 
 use super::Run;
-use super::writer::{Changes, Writer};
+use super::absence::Lookout;
+use super::writer::{Changes, Write, Writer};
 use crate::auth::Role;
 use crate::error::{Error, Kind, Result, catching_panics};
 use crate::history::{Journal, NewRun, Status};
@@ -78,18 +79,18 @@ impl Run {
         self.call.progress.update(|progress| progress.skipped += skipped.len());
         tracing::info!(
             run_id = self.id, user = ?self.call.caller.name, table = ?heading.table.to_string(), mode, dry_run,
-            status = status.code(), found, added = changes.added.len(), dropped = changes.dropped.len(), skipped = skipped.len(),
+            status = status.code(), found, added = changes.added.len(), dropped = changes.dropped.len(),
+            moved = changes.moved.len(), skipped = skipped.len(),
             "run ended"
         );
         if let Err(error) = journal.finish(status, found, error.as_ref(), ![UNDO, COMPACT].contains(&mode)).await {
             tracing::error!(run_id = self.id, error = ?error.message, "cannot record the end of a run");
         }
         drop(lock);
-        let (add, remove) =
-            if dry_run { (Action::WouldAdd, Action::WouldDrop) } else { (Action::Added, Action::Dropped) };
         let sections = vec![
-            (add, changes.added),
-            (remove, changes.dropped),
+            (Write::Add.action(dry_run), changes.added),
+            (Write::Drop.action(dry_run), changes.dropped),
+            (Write::Move.action(dry_run), changes.moved),
             (Action::Skipped, skipped),
             (Action::WouldFail, would_fail),
         ];
@@ -159,19 +160,12 @@ impl<'a> Turn<'a> {
         caller.check_drops(drops).or_else(|error| self.refuse(error))
     }
 
-    pub fn writer<'t>(&self, table: &'t Table) -> Writer<'t>
+    pub fn writer<'t>(&self, table: &'t Table, lookout: Option<&'t Lookout<'t>>) -> Writer<'t>
     where
         'a: 't,
     {
-        let Run { repairs, call, stop, .. } = self.run;
-        Writer {
-            table,
-            journal: self.journal,
-            progress: &call.progress,
-            stop,
-            concurrency: repairs.catalog_requests,
-            dry_run: self.dry_run,
-        }
+        let Run { call, stop, .. } = self.run;
+        Writer { table, journal: self.journal, progress: &call.progress, stop, lookout, dry_run: self.dry_run }
     }
 
     pub fn enter(&mut self, phase: Phase) {
@@ -187,9 +181,9 @@ impl<'a> Turn<'a> {
     }
 
     fn explain(&self, error: Error, mode: &str) -> Error {
-        let Changes { added, dropped, in_doubt } = &self.changes;
-        let (added, dropped) = if self.dry_run { (0, 0) } else { (added.len(), dropped.len()) };
-        let outcome = match (added + dropped, in_doubt) {
+        let Changes { added, dropped, moved, in_doubt } = &self.changes;
+        let [added, dropped, moved] = [added, dropped, moved].map(|rows| if self.dry_run { 0 } else { rows.len() });
+        let outcome = match (added + dropped + moved, in_doubt) {
             (_, true) => "The last write may have taken effect too; a second run finishes the job",
             (0, false) => "Nothing was changed",
             (_, false) if error.kind == Kind::Refused => "The changes stand",
@@ -202,6 +196,6 @@ impl<'a> Turn<'a> {
         };
         let name = self.heading.table.name.to_string();
         let error = error.context(format!("cannot {verb} {}", name.strip_suffix('.').unwrap_or(&name)));
-        error.then(format!("{outcome} ({added} added, {dropped} dropped; run id {}).", self.run.id))
+        error.then(format!("{outcome} ({}; run id {}).", crate::text::tally(added, dropped, moved), self.run.id))
     }
 }

@@ -1,16 +1,18 @@
-//! Takes back a run: registers what it dropped, and unregisters what it added. It touches only the catalog.
+//! Takes back a run: registers what it dropped, returns what it moved, and unregisters what it added.
+//! It touches only the catalog.
 
 use futures::FutureExt;
 
 use super::Run;
 use super::turn::{Turn, UNDO};
-use super::writer::in_batches;
+use super::writer::Write;
 use crate::error::{Result, bail, err};
 use crate::history::PastRun;
-use crate::metastore::Registration;
-use crate::partition::Reason;
+use crate::metastore::{Registration, TableInfo};
+use crate::partition::{Reason, Selection};
 use crate::progress::Phase;
-use crate::report::{Action, Change, Report};
+use crate::report::{Change, Report};
+use crate::storage::is_same_place;
 
 impl Run {
     pub async fn undo(&self, run_id: &str, dry_run: bool) -> Result<Vec<Report>> {
@@ -43,9 +45,11 @@ impl Run {
 async fn undo(turn: &mut Turn<'_>, past: &PastRun) -> Result<()> {
     turn.authorize()?;
     let history = &turn.run.repairs.history;
-    let (added, dropped) =
-        (history.changes_of(past, Action::Added).await?, history.changes_of(past, Action::Dropped).await?);
-    if added.is_empty() && dropped.is_empty() {
+    let mut made = Vec::new();
+    for write in [Write::Drop, Write::Add, Write::Move] {
+        made.extend(history.changes_of(past, write.action(false)).await?.into_iter().map(|change| (write, change)));
+    }
+    if made.is_empty() {
         return Ok(());
     }
     let table = turn.describe().await?;
@@ -54,20 +58,23 @@ async fn undo(turn: &mut Turn<'_>, past: &PastRun) -> Result<()> {
         return turn
             .refuse_on(Err(err!(Refused, "the table was dropped and made again since that run. Repair it instead.")));
     }
-    let registered = turn.run.stop.or_stopped(table.partitions(&[])).await?.registrations;
+    let registered = turn.run.stop.or_stopped(table.partitions(&Selection::default())).await?.registrations;
     let now = |name: &str| registered.binary_search_by(|it| it.name.as_str().cmp(name)).ok().map(|at| &registered[at]);
     let touched = history.touched_since(past).await?;
 
-    let (mut to_add, mut to_drop) = (Vec::new(), Vec::new());
-    for (change, was_added) in
-        dropped.iter().map(|change| (change, false)).chain(added.iter().map(|change| (change, true)))
-    {
+    let (mut to_add, mut to_move, mut to_drop) = (Vec::new(), Vec::new(), Vec::new());
+    for (write, change) in made {
         let then = change.registration();
         let since = match now(&then.name) {
-            Some(_) if !was_added => "It is registered again",
-            None if was_added => "It is no longer registered",
-            _ if touched.contains(&then.name) => "A later run added or dropped it",
-            Some(current) if has_changed(&then, current) => "Its location or its statistics have changed",
+            Some(_) if write == Write::Drop => "It is registered again",
+            None if write != Write::Drop => "It is no longer registered",
+            _ if touched.contains(&then.name) => "A later run added, dropped or moved it",
+            Some(current) if has_changed(&table.info, &then, current) => "Its location or its statistics have changed",
+            Some(current) if write == Write::Move => {
+                let detail = format!("It was at {}.", table.info.location_of(current));
+                to_move.push(Change::moved(current.clone(), change.previous(), detail));
+                continue;
+            }
             Some(current) => {
                 to_drop.push(Change::of(current.clone(), None));
                 continue;
@@ -85,24 +92,24 @@ async fn undo(turn: &mut Turn<'_>, past: &PastRun) -> Result<()> {
         ));
     }
     turn.check_ceiling(to_drop.len())?;
-    turn.run.call.progress.update(|progress| progress.planned += to_add.len() + to_drop.len());
+    turn.run.call.progress.update(|progress| progress.planned += to_add.len() + to_move.len() + to_drop.len());
 
-    let writer = turn.writer(&table);
+    let writer = turn.writer(&table, None);
     turn.enter(Phase::Adding);
-    writer.add(to_add, &mut turn.changes).await?;
+    writer.write(Write::Add, to_add, &mut turn.changes).await?;
+    writer.write(Write::Move, to_move, &mut turn.changes).await?;
     turn.enter(Phase::Dropping);
-    for batch in in_batches(to_drop) {
-        writer.drop_batch(batch, &mut turn.changes).await?;
-    }
-    Ok(())
+    writer.write(Write::Drop, to_drop, &mut turn.changes).await
 }
 
 /// A writer that adds files reports them, and then relies on the registration.
-fn has_changed(then: &Registration, now: &Registration) -> bool {
+fn has_changed(table: &TableInfo, then: &Registration, now: &Registration) -> bool {
     // Catalogs differ in whether a figure that they were never told is 0 or -1.
     let files = |partition: &Registration| {
-        let figures = partition.details.as_ref().and_then(|details| details.statistics).unwrap_or_default();
+        let figures = partition.statistics().unwrap_or_default();
         (figures.file_count.max(0), figures.file_size_in_bytes.max(0))
     };
-    then.custom_location() != now.custom_location() || files(then) != files(now)
+    then.custom_location() != now.custom_location()
+        || !is_same_place(&table.location_of(then), &table.location_of(now))
+        || files(then) != files(now)
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::survey::{Findings, Survey};
 use crate::error::Result;
-use crate::partition::{Key, Layout};
+use crate::partition::{Conventions, Key, Layout};
 use crate::progress::Progress;
 use crate::storage::walk::walk;
 use crate::storage::{ListRequest, Listing, Page, Presence, Store};
@@ -104,9 +104,15 @@ struct Walked {
 
 fn walked(store: &Memory, depth: usize, value_only: bool, slots: usize, hints: &[String]) -> Walked {
     let text = DataType::VarChar(VarCharType::string_type());
-    let key =
-        |level: usize| Key::new(&DataField::new(0, ["a", "b", "c", "d"][level].to_owned(), text.clone())).unwrap();
-    let layout = Layout { keys: (0..depth).map(key).collect(), value_only, null_name: "__NULL__".to_owned() };
+    let key = |level: usize| {
+        Key::new(&DataField::new(0, ["a", "b", "c", "d"][level].to_owned(), text.clone()), Conventions::PAIMON).unwrap()
+    };
+    let layout = Layout {
+        keys: (0..depth).map(key).collect(),
+        value_only,
+        null_name: "__NULL__".to_owned(),
+        conventions: Conventions::PAIMON,
+    };
     let progress = Progress::default();
     let mut survey = Survey { layout: &layout, scope: None, progress: &progress, findings: Findings::default() };
     let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
@@ -123,8 +129,7 @@ fn walked(store: &Memory, depth: usize, value_only: bool, slots: usize, hints: &
         walk(store, &mut survey, &[String::new()], slots, &mut receiver).await.unwrap();
     });
     let mut findings = survey.findings;
-    findings.found.sort();
-    findings.found.dedup();
+    findings.settle();
     Walked {
         findings,
         requests: store.requests.swap(0, Ordering::Relaxed),

@@ -8,20 +8,31 @@ use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
 use crate::auth::{SingleToken, new_token};
-use crate::config::{CatalogKind, CatalogSettings, Settings};
+use crate::config::{CatalogKind, CatalogSettings, Limits, Settings};
 use crate::embedded::{self, Embedded};
 use crate::error::{Error, Result};
 use crate::lake::{Catalog, Lake};
-use crate::metastore::{FilesystemMetastore, Metastore, RestMetastore};
+use crate::metastore::{FilesystemMetastore, Glue, Hive, Metastore, RestMetastore};
 use crate::storage::{AllowedRoots, Location, Storage};
 
 /// `None` for the embedded catalog. It sends no request.
-pub fn external(name: &str, catalog: &CatalogSettings, http: &reqwest::Client) -> Result<Option<Box<dyn Metastore>>> {
+pub fn external(
+    name: &str,
+    catalog: &CatalogSettings,
+    http: &reqwest::Client,
+    limits: &Limits,
+) -> Result<Option<Box<dyn Metastore>>> {
     let open = || -> Result<Option<Box<dyn Metastore>>> {
         Ok(match catalog.kind {
             CatalogKind::Embedded => None,
             CatalogKind::Rest => Some(Box::new(RestMetastore::new(http.clone(), catalog.options.clone(), false)?)),
             CatalogKind::Filesystem => Some(Box::new(FilesystemMetastore::new(catalog.options.clone())?)),
+            CatalogKind::Hive => {
+                Some(Box::new(Hive::open(catalog.options.clone(), limits.request_timeout, limits.catalog_requests)?))
+            }
+            CatalogKind::Glue => {
+                Some(Box::new(Glue::open(http.clone(), catalog.options.clone(), limits.catalog_requests)?))
+            }
         })
     };
     open().map_err(|error| error.context(format!("catalog {name}")))
@@ -31,7 +42,7 @@ pub async fn open(settings: &Settings, http: &reqwest::Client) -> Result<Lake> {
     let roots = AllowedRoots::new(&settings.allowed_roots, &settings.data_dir)?;
     let mut catalogs = BTreeMap::new();
     for (name, catalog) in &settings.catalogs {
-        let (metastore, embedded) = if let Some(metastore) = external(name, catalog, http)? {
+        let (metastore, embedded) = if let Some(metastore) = external(name, catalog, http, &settings.limits)? {
             (metastore, None)
         } else {
             let warehouse = Location::parse(catalog.options.get("warehouse").map_or("", String::as_str))?;
@@ -41,7 +52,13 @@ pub async fn open(settings: &Settings, http: &reqwest::Client) -> Result<Lake> {
         catalogs.insert(name.clone(), Arc::new(Catalog { name: name.clone(), metastore, embedded }));
     }
     let storage = Storage::new(http.clone(), settings.limits.storage_requests, settings.limits.request_timeout);
-    Ok(Lake { catalogs, default_catalog: settings.default_catalog.clone(), storage, roots })
+    Ok(Lake {
+        catalogs,
+        default_catalog: settings.default_catalog.clone(),
+        storage,
+        roots,
+        catalog_requests: settings.limits.catalog_requests,
+    })
 }
 
 /// On loopback, behind a token that only this process knows.

@@ -73,7 +73,7 @@ impl Checked {
     pub fn new(settings: Settings) -> Result<Self> {
         let http = net::http_client(settings.limits.request_timeout)?;
         for (name, catalog) in &settings.catalogs {
-            catalogs::external(name, catalog, &http)?;
+            catalogs::external(name, catalog, &http, &settings.limits)?;
         }
         let authenticator = Arc::new(Authenticator::new(&settings, http.clone()));
         let schedules = schedules::check(&settings, &authenticator)?;
@@ -88,7 +88,7 @@ impl Checked {
         let lake = Arc::new(catalogs::open(&settings, &http).await?);
         let history = History::open(&data_dir.path).await?;
         history.forget_older_than(settings.limits.history_retention).await?;
-        let repairs = Arc::new(Repairs::new(lake, history, settings.limits.catalog_requests));
+        let repairs = Arc::new(Repairs::new(lake, history));
         let engine = Arc::new(Engine::new(repairs, &settings.limits, &data_dir.spool)?);
         let gateway = Arc::new(Gateway::new(Arc::clone(&engine), Arc::clone(&authenticator), &data_dir.spool));
 

@@ -32,10 +32,13 @@ impl Engine {
         let database = |name| {
             let (catalog, database) = session.database_of(name)?;
             caller.require_whole_database(&catalog, &database)?;
-            Ok::<_, Error>((self.lake().catalog(&catalog)?, database))
+            Ok::<_, Error>((self.owning_catalog(&catalog)?, database))
         };
-        let table =
-            |name| session.table(name).and_then(|path| caller.require_table(&path.catalog, &path.name).map(|()| path));
+        let table = |name| {
+            let path = session.table(name)?;
+            caller.require_table(&path.catalog, &path.name)?;
+            self.owning_catalog(&path.catalog).map(|_| path)
+        };
         match define {
             Define::CreateDatabase { name, if_not_exists } => {
                 let (catalog, database) = database(name)?;
@@ -75,6 +78,11 @@ impl Engine {
             }
         }
         Ok(Rows::none())
+    }
+
+    fn owning_catalog(&self, name: &str) -> Result<&Arc<Catalog>> {
+        let catalog = self.lake().catalog(name)?;
+        catalog.metastore.capabilities().require_owned_tables().map(|()| catalog)
     }
 
     async fn create_table(&self, path: &TablePath, new: &NewTable) -> Result<()> {
@@ -191,7 +199,7 @@ pub fn embedded(catalog: &Catalog) -> Result<&crate::embedded::Embedded> {
     let missing = || {
         err!(
             Unsupported,
-            "SET LOCATION works on the embedded catalog only. Drop the partition or the table, and add it again."
+            "this catalog has no call that changes a location. Drop the partition or the table, and add it again."
         )
     };
     catalog.embedded.as_ref().ok_or_else(missing)

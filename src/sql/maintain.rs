@@ -8,14 +8,15 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
+use super::locate::Locator;
 use super::statement::{Maintain, Name, PartitionSpec};
 use super::{Context, Engine, Rows};
 use crate::auth::{Caller, Role};
-use crate::error::{Error, Result, bail, err};
+use crate::error::{Result, bail, err};
 use crate::lake::{Directory, Table, sort_by_name};
-use crate::metastore::{BATCH, Details, PATH_OPTION, Registration, Statistics};
-use crate::partition::{Layout, name};
-use crate::storage::{Location, join};
+use crate::metastore::{Outcome, Registration, Statistics};
+use crate::partition::{Layout, Selection, name};
+use crate::storage::Location;
 use crate::table::statistics;
 use crate::text::first_ten;
 
@@ -55,10 +56,9 @@ pub fn levels_of(layout: &Layout, spec: &PartitionSpec) -> Result<Vec<(usize, St
 /// The registered partitions that have a spec's values.
 pub async fn matching(table: &Table, layout: &Layout, spec: &PartitionSpec) -> Result<Vec<Registration>> {
     let levels = levels_of(layout, spec)?;
-    let leading = levels.iter().enumerate().take_while(|(position, (level, _))| position == level);
-    let prefix = name::join(leading.map(|(_, (level, value))| (&layout.keys[*level].name, value)));
+    let leading = levels.iter().enumerate().take_while(|(position, (level, _))| position == level).count();
     let mut partitions =
-        table.partitions(Some(prefix).filter(|prefix| !prefix.is_empty()).as_slice()).await?.registrations;
+        table.partitions(&Selection::starting_with(layout.name_of(&levels[..leading]))).await?.registrations;
     partitions.retain(|partition| {
         levels
             .iter()
@@ -84,10 +84,13 @@ impl Engine {
         let _turn = self.repairs.lock(&path).await;
         let table = self.lake().describe(&path).await?;
         let work = async {
+            if matches!(change, Maintain::Truncate(_)) {
+                table.info.capabilities.require_owned_tables()?;
+            }
             if let (Maintain::Truncate(spec), true) =
                 (change, table.info.is_format_table() && !table.info.is_partitioned())
             {
-                levels_of(&Layout::new(&table.info.schema)?, spec)?;
+                levels_of(&table.info.layout()?, spec)?;
                 return delete_data_files(&table.files().await?.at("")).await.map(|()| Rows::none());
             }
             let partitions = Partitions { layout: table.info.managed_layout()?, table: table.clone(), caller };
@@ -106,12 +109,16 @@ impl Engine {
 }
 
 impl Partitions<'_> {
+    fn locator(&self) -> Locator<'_> {
+        Locator { table: &self.table, layout: &self.layout }
+    }
+
     fn full_name(&self, spec: &PartitionSpec) -> Result<String> {
         let levels = levels_of(&self.layout, spec)?;
         if levels.len() < self.layout.keys.len() {
             bail!(Invalid, "give a value for each key: {}", self.layout.key_names().join(", "));
         }
-        Ok(name::join(levels.iter().map(|(level, value)| (&self.layout.keys[*level].name, value))))
+        Ok(self.layout.name_of(&levels))
     }
 
     /// Fails if a spec matches nothing, naming the other spellings of its values.
@@ -121,7 +128,7 @@ impl Partitions<'_> {
             return Ok(found);
         }
         let (layout, levels) = (&self.layout, levels_of(&self.layout, spec)?);
-        let mut alike = self.table.partitions(&[]).await?.registrations;
+        let mut alike = self.table.partitions(&Selection::default()).await?.registrations;
         alike.retain(|partition| {
             let row = layout.row(&partition.name);
             levels.iter().all(|(level, value)| row[*level].is_some() && row[*level] == layout.typed(*level, value))
@@ -134,58 +141,13 @@ impl Partitions<'_> {
                 first_ten(alike.iter().map(|it| &it.name))
             )
         };
-        bail!(
-            NotFound,
-            "no partition {} is registered. {hint}",
-            name::join(levels.iter().map(|(level, value)| (&layout.keys[*level].name, value)))
-        )
-    }
-
-    /// `None` if it is the partition's default directory. `others` are the table's other partitions.
-    fn custom_location(&self, partition: &str, text: &str, others: &[Registration]) -> Result<Option<Location>> {
-        let root = &self.table.info.location;
-        let default =
-            self.layout.path_of_name(partition).map(|path| Location::parse(&join(root, &path))).transpose()?;
-        if default == Some(Location::parse(text)?) {
-            return Ok(None);
-        }
-        let overlaps_root =
-            |location: &Location| Ok::<_, Error>(location.overlaps(&Location::parse(root)?.resolved()?));
-        let location = if overlaps_root(&Location::parse(text)?)? {
-            Location::parse(text)?
-        } else {
-            self.table.lake.roots.admit(text)?
-        };
-        if overlaps_root(&location)? {
-            bail!(
-                Invalid,
-                "{text} overlaps the table's root, and such a LOCATION breaks every Paimon scan. Rename the directory to {}, and repair.",
-                default.map_or_else(|| "a partition's name".to_owned(), |default| default.to_string())
-            );
-        }
-        if location.path.contains('%') || location.scheme != Location::parse(root)?.scheme {
-            bail!(
-                Invalid,
-                "Paimon readers cannot open {text}. A LOCATION has no %, and is in the same kind of store as its table."
-            );
-        }
-        let clashes = |other: &&Registration| {
-            other.name != partition
-                && other
-                    .custom_location()
-                    .and_then(|it| Location::parse(it).ok())
-                    .is_some_and(|it| it.overlaps(&location))
-        };
-        if let Some(other) = others.iter().find(clashes) {
-            bail!(Invalid, "{text} overlaps the location of partition {}. Choose a directory of its own.", other.name);
-        }
-        Ok(Some(location))
+        bail!(NotFound, "no partition {} is registered. {hint}", layout.name_of(&levels))
     }
 
     async fn add(&self, specs: &[(PartitionSpec, Option<String>)], if_not_exists: bool) -> Result<Rows> {
         let mut known = Vec::new();
         if specs.iter().any(|(_, location)| location.is_some()) {
-            known = self.table.partitions(&[]).await?.registrations;
+            known = self.table.partitions(&Selection::default()).await?.registrations;
         } else {
             for (spec, _) in specs {
                 known.extend(matching(&self.table, &self.layout, spec).await?);
@@ -208,22 +170,14 @@ impl Partitions<'_> {
                     bail!(Invalid, "the value '{value}' of {key} {problem}, so readers could not use the partition");
                 }
             }
-            let custom =
-                location.as_ref().map(|text| self.custom_location(&partition, text, &known)).transpose()?.flatten();
-            let options = custom.map(|location| (PATH_OPTION.to_owned(), location.to_string())).into_iter().collect();
-            known.push(Registration::new(partition, Details { options, statistics: None }));
+            known.push(match location {
+                Some(text) => self.locator().registration(partition, text, &known)?,
+                None => Registration::at(partition, None),
+            });
         }
         let mut added = 0;
-        for batch in known[registered..].chunks(BATCH) {
-            added += self
-                .table
-                .catalog
-                .metastore
-                .add_partitions(&self.table.info, batch)
-                .await?
-                .into_iter()
-                .filter(|new| *new)
-                .count();
+        for batch in known[registered..].chunks(self.table.info.capabilities.add_batch) {
+            added += Outcome::count(self.table.catalog.metastore.add_partitions(&self.table.info, batch).await?)?;
         }
         Ok(Rows::none().counting(added))
     }
@@ -242,6 +196,7 @@ impl Partitions<'_> {
         // Files go first, so that a purge that fails can be run again.
         if purge {
             let files = self.table.files().await?;
+            self.locator().check_purge(&files, &partitions).await?;
             let directories =
                 partitions.iter().map(|partition| files.of(&self.layout, partition)).collect::<Result<Vec<_>>>()?;
             for directory in directories {
@@ -249,26 +204,24 @@ impl Partitions<'_> {
             }
         }
         let mut dropped = 0;
-        for batch in partitions.chunks(BATCH) {
+        for batch in partitions.chunks(self.table.info.capabilities.drop_batch) {
             let names: Vec<&str> = batch.iter().map(|partition| partition.name.as_str()).collect();
-            dropped += self
-                .table
-                .catalog
-                .metastore
-                .drop_partitions(&self.table.info, &names)
-                .await?
-                .into_iter()
-                .filter(|gone| *gone)
-                .count();
+            dropped += Outcome::count(self.table.catalog.metastore.drop_partitions(&self.table.info, &names).await?)?;
         }
         Ok(Rows::none().counting(dropped))
     }
 
     async fn set_location(&self, spec: &PartitionSpec, text: &str) -> Result<Rows> {
-        let embedded = super::define::embedded(&self.table.catalog)?;
         let partition = self.full_name(spec)?;
         self.existing(spec).await?;
-        let location = self.custom_location(&partition, text, &[])?.map_or_else(|| Location::parse(text), Ok)?;
+        if self.layout.conventions.stores_locations {
+            let moved = [self.locator().registration(partition, text, &[])?];
+            let outcomes = self.table.catalog.metastore.move_partitions(&self.table.info, &moved).await?;
+            return Ok(Rows::none().counting(Outcome::count(outcomes)?));
+        }
+        let embedded = super::define::embedded(&self.table.catalog)?;
+        let location =
+            self.locator().custom_location(&partition, text, &[])?.map_or_else(|| Location::parse(text), Ok)?;
         embedded.set_partition_location(self.table.name().clone(), partition, location).await?;
         Ok(Rows::none().counting(1))
     }
@@ -278,9 +231,7 @@ impl Partitions<'_> {
         let measured = statistics::measure(&self.table, &files, &self.layout, self.existing(spec).await?).await?;
         statistics::store(&self.table, &measured).await?;
         let figures = |pick: fn(Statistics) -> i64| {
-            measured
-                .iter()
-                .map(move |partition| partition.details.as_ref()?.statistics.map(pick).filter(|figure| *figure >= 0))
+            measured.iter().map(move |partition| partition.statistics().map(pick).filter(|figure| *figure >= 0))
         };
         let columns: Vec<ArrayRef> = vec![
             Arc::new(StringArray::from_iter_values(measured.iter().map(|partition| &partition.name))),

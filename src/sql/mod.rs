@@ -2,6 +2,7 @@
 
 mod columns;
 mod define;
+mod locate;
 mod maintain;
 mod parse;
 mod plan;
@@ -108,7 +109,7 @@ impl Engine {
             .with_temp_file_path(spill_directory)
             .with_max_temp_directory_size(limits.spool_bytes as u64)
             .build_arc()?;
-        // No plan of ours reads through DataFusion's stores, so none may reach the server's disk that way.
+        // No plan of ours reads files through DataFusion's stores, so none may reach the server's disk that way.
         ObjectStoreRegistry::deregister_store(
             &*runtime.object_store_registry,
             ObjectStoreUrl::local_filesystem().as_ref(),

@@ -21,9 +21,9 @@ use paimon_datafusion::PaimonTableProvider;
 use super::statement::Name;
 use super::{Context, Engine, system};
 use crate::auth::Caller;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, bail};
 use crate::lake::{SYSTEM_CATALOG, TablePath};
-use crate::metastore::TableName;
+use crate::metastore::{Reader, TableName};
 use crate::table::{FormatTable, arrow_schema};
 
 const CALLS_AT_ONCE: usize = 16;
@@ -84,10 +84,13 @@ impl Engine {
         }
         caller.require_table(&path.catalog, &path.name)?;
         let table = self.lake().describe(path).await?;
-        if table.info.is_format_table() {
-            return Ok(Arc::new(FormatTable::new(table)?));
-        }
-        Ok(Arc::new(PaimonTableProvider::try_new(table.catalog.metastore.load(&table.info).await?)?))
+        Ok(match &table.info.reader {
+            Reader::None(reason) => bail!(Unsupported, "cannot read or write {}: {reason}", path.name),
+            Reader::Paimon if !table.info.is_format_table() => {
+                Arc::new(PaimonTableProvider::try_new(table.catalog.metastore.load(&table.info).await?)?)
+            }
+            Reader::Paimon | Reader::Parquet => Arc::new(FormatTable::new(table)?),
+        })
     }
 
     /// Puts the tables that `references` name into `state`.

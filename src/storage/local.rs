@@ -73,6 +73,14 @@ impl FileStore for LocalStore {
         .await
     }
 
+    async fn is_file(&self, path: &str) -> Result<bool> {
+        on_disk("look at", self.path(path), |path| match fs::metadata(path) {
+            Err(error) if is_absent(&error) => Ok(false),
+            found => Ok(!found?.is_dir()),
+        })
+        .await
+    }
+
     fn locate(&self, file: &str) -> Result<(opendal::Operator, String)> {
         let operator = opendal::Operator::new(opendal_service_fs::Fs::default().root("/"));
         let path = self.root.join(file).to_string_lossy().trim_start_matches('/').to_owned();
@@ -137,13 +145,13 @@ fn read_directory(path: &Path) -> io::Result<Page> {
     Ok(page)
 }
 
-/// Bytes that are not UTF-8 become escapes that do not decode, so such a directory is reported and never added.
+/// Bytes that are not UTF-8 are marked, so such a directory is reported and never added.
 fn as_text(name: &OsStr) -> String {
     let mut text = String::with_capacity(name.len() + 1);
     for chunk in name.as_encoded_bytes().utf8_chunks() {
         text.push_str(chunk.valid());
         for byte in chunk.invalid() {
-            let _ = write!(text, "%{byte:02X}");
+            let _ = write!(text, "{}{byte:02X}", crate::text::UNDECODED);
         }
     }
     text

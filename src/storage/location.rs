@@ -24,6 +24,16 @@ pub struct Location {
     pub path: String,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Place {
+    /// With its path below the root.
+    Inside(String),
+    /// In the same bucket, or on the same machine's disks.
+    Outside(Location),
+    /// It cannot be checked.
+    Unknown,
+}
+
 impl Location {
     pub fn parse(text: &str) -> Result<Self> {
         let Some((scheme, rest)) = text.split_once(":/").filter(|(scheme, _)| !scheme.contains('/')) else {
@@ -75,6 +85,27 @@ impl Location {
         self.contains(other) || other.contains(self)
     }
 
+    /// Where a location that a catalog holds lies, as seen from this root.
+    pub fn place_of(&self, text: &str) -> Place {
+        let path = match text.split_once(':') {
+            Some((scheme, rest)) if !scheme.contains('/') => rest.strip_prefix("//").unwrap_or(rest),
+            _ if text.starts_with('/') => text,
+            _ => return Place::Unknown,
+        };
+        let path = path.strip_suffix('/').unwrap_or(path);
+        // Some readers tidy such a path and others do not, so no one listing shows that it is gone.
+        let is_untidy = path.split('/').skip(1).any(|part| matches!(part, "" | "." | ".."));
+        let names_a_host = self.scheme == Scheme::File && !path.starts_with('/');
+        match Self::parse(text) {
+            Ok(location) if is_untidy || names_a_host || !self.same_store(&location) => Place::Unknown,
+            Ok(location) if self.contains(&location) => {
+                Place::Inside(location.path[self.path.len()..].trim_start_matches('/').to_owned())
+            }
+            Ok(location) => Place::Outside(location),
+            Err(_) => Place::Unknown,
+        }
+    }
+
     fn same_store(&self, other: &Self) -> bool {
         self.scheme == other.scheme && self.authority == other.authority
     }
@@ -92,6 +123,12 @@ impl fmt::Display for Location {
         };
         f.write_str(&join(&format!("{scheme}://{}", self.authority), &self.path))
     }
+}
+
+/// Whether two locations from a catalog lead to one directory.
+pub fn is_same_place(left: &str, right: &str) -> bool {
+    let is_root = |root: &Location, text| root.place_of(text) == Place::Inside(String::new());
+    left == right || Location::parse(left).is_ok_and(|root| is_root(&root, left) && is_root(&root, right))
 }
 
 /// A location as its owner spells it, and a path below it.
@@ -117,6 +154,23 @@ mod tests {
     fn a_longer_name_is_not_inside_a_shorter_one() {
         assert!(at("s3://b/t").contains(&at("s3://b/t/x")) && at("s3://b").contains(&at("s3://b/t")));
         assert!(!at("s3://b/t").overlaps(&at("s3://b/t2")) && !at("s3://b/t").overlaps(&at("s3://c/t")));
+    }
+
+    #[test]
+    fn only_a_tidy_location_in_the_roots_own_store_can_be_checked() {
+        let (bucket, disk) = (at("s3://b/t"), at("/t"));
+        let inside = Place::Inside("dt=1".to_owned());
+        assert_eq!([bucket.place_of("s3n://b/t/dt=1/"), disk.place_of("file:/t/dt=1")], [inside.clone(), inside]);
+        assert_eq!(bucket.place_of("s3a://b/t2"), Place::Outside(at("s3://b/t2")));
+        assert_eq!(disk.place_of("file:///u/a:b"), Place::Outside(at("/u/a:b")));
+        for text in
+            ["s3://c/t/x", "s3://b/t//x", "s3://b//t", "s3://b/t/x//", "s3://b/t/../u", "hdfs://n/t", "/t/x", ""]
+        {
+            assert_eq!(bucket.place_of(text), Place::Unknown, "{text}");
+        }
+        for text in ["file:/t//x", "file://host/t/x", "t/x", "s3://b/t"] {
+            assert_eq!(disk.place_of(text), Place::Unknown, "{text}");
+        }
     }
 
     #[test]

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use location::{Location, Scheme, join};
-pub use operator::S3_OPTIONS;
+pub use location::{Location, Place, Scheme, is_same_place, join};
+pub use operator::{S3_OPTIONS, is_instance_metadata_disabled};
 pub use roots::AllowedRoots;
 use tokio::sync::Semaphore;
 
@@ -41,6 +41,8 @@ pub trait Store: Send + Sync {
 pub trait FileStore: Store {
     /// The data files at any depth of a directory, sorted, with paths relative to it.
     async fn data_files(&self, directory: &str) -> Result<Vec<DataFile>>;
+
+    async fn is_file(&self, path: &str) -> Result<bool>;
 
     /// An operator that reads the file, and the file's path for it.
     fn locate(&self, file: &str) -> Result<(opendal::Operator, String)>;

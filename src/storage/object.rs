@@ -104,6 +104,17 @@ impl FileStore for ObjectStore {
         Ok(files)
     }
 
+    async fn is_file(&self, path: &str) -> Result<bool> {
+        self.line.traffic.count_request(Service::Storage);
+        match self.retrying.stat(&self.key(path)).await {
+            Ok(found) => Ok(found.is_file()),
+            Err(error) if error.kind() == opendal::ErrorKind::NotFound => Ok(false),
+            Err(error) => {
+                Err(Error::from(&error).context(format!("cannot look at {}", join(&self.root.to_string(), path))))
+            }
+        }
+    }
+
     fn locate(&self, file: &str) -> Result<(Operator, String)> {
         Ok((self.retrying.clone(), self.key(file)))
     }

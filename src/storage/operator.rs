@@ -88,6 +88,10 @@ fn translate(options: &Options, prefixes: &[&str], names: &Names) -> Options {
     named.filter_map(|(ours, theirs)| Some(((*theirs).to_owned(), plain(options.get(&ours)?)))).collect()
 }
 
+pub fn is_instance_metadata_disabled() -> bool {
+    std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
 fn s3_settings(options: &Options) -> Result<Options> {
     let mut settings = translate(options, &["fs.s3a.", "s3a.", "s3."], S3_OPTIONS);
     let path_style = settings.remove("path_style").is_some_and(|value| value == "true");
@@ -99,7 +103,7 @@ fn s3_settings(options: &Options) -> Result<Options> {
     let region =
         region.ok_or_else(|| err!(Refused, "S3 needs a region. Set the catalog option s3.region, or AWS_REGION."))?;
     settings.insert("region".to_owned(), region);
-    if std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true")) {
+    if is_instance_metadata_disabled() {
         settings.insert("disable_ec2_metadata".to_owned(), "true".to_owned());
     }
     Ok(settings)

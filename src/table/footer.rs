@@ -1,4 +1,4 @@
-//! Reads the footers of Parquet and ORC files.
+//! Reads parts of a data file, and the footers of Parquet and ORC.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -19,7 +19,9 @@ use crate::storage::DataFile;
 
 /// Most footers fit, so that one request reads them.
 const TAIL_BYTES: usize = 64 << 10;
+const RANGES_AT_ONCE: usize = 4;
 
+#[derive(Clone)]
 pub struct Footer {
     operator: opendal::Operator,
     path: String,
@@ -32,11 +34,18 @@ impl Footer {
         Ok(Self { operator, path, bytes: file.bytes })
     }
 
-    async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+    pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.operator.read_with(&self.path).range(range).await.map_err(|error| Error::from(&error))?.to_bytes())
     }
 
-    async fn parquet(self) -> Result<ParquetMetaData> {
+    /// Ranges that lie close together are read as one.
+    pub async fn read_ranges(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let read =
+            async { self.operator.reader_with(&self.path).concurrent(RANGES_AT_ONCE).await?.fetch(ranges).await };
+        Ok(read.await.map_err(|error| Error::from(&error))?.iter().map(opendal::Buffer::to_bytes).collect())
+    }
+
+    pub async fn parquet(self) -> Result<ParquetMetaData> {
         let bytes = self.bytes;
         let metadata =
             ParquetMetaDataReader::new().with_prefetch_hint(Some(TAIL_BYTES)).load_and_finish(self, bytes).await;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use paimon::spec::{DataField, DataType, VarCharType};
 
+use super::chosen::Leaves;
 use super::footer::{Footer, holding_type};
-use super::scan::Leaves;
 use crate::error::{Error, Result, bail};
 use crate::lake::Directory;
-use crate::partition::{HIVE_NULL_NAME, Key, Layout, name};
+use crate::partition::{Conventions, HIVE_NULL_NAME, Key, Layout, name};
 use crate::storage::{FileStore, ListRequest, is_data_file, join};
 
 /// How many partitions give a footer, spread from the first to the last.
@@ -31,10 +31,15 @@ pub async fn infer(
     concurrency: usize,
 ) -> Result<Inferred> {
     let keys = if keys.is_empty() { keys_of_first_file(&**store).await? } else { keys };
-    let as_text =
-        |name: &String| Key::new(&DataField::new(0, name.clone(), DataType::VarChar(VarCharType::string_type())));
-    let layout =
-        Layout { keys: keys.iter().map(as_text).collect::<Result<_>>()?, value_only: false, null_name: String::new() };
+    let as_text = |name: &String| {
+        Key::new(&DataField::new(0, name.clone(), DataType::VarChar(VarCharType::string_type())), Conventions::PAIMON)
+    };
+    let layout = Layout {
+        conventions: Conventions::PAIMON,
+        keys: keys.iter().map(as_text).collect::<Result<_>>()?,
+        value_only: false,
+        null_name: String::new(),
+    };
     let mut leaves = Leaves { layout: &layout, paths: Vec::new() };
     if keys.is_empty() {
         leaves.paths.push(String::new());

@@ -1,10 +1,12 @@
-//! The rows and files of format tables.
+//! The rows and files of tables that are plain directories: Paimon's format tables, and Hive's.
 //!
-//! The `paimon` crate decodes and writes the files, but which files a query reads is decided here: the crate's own
+//! The `paimon` crate or DataFusion decodes the files, but which files a query reads is decided here: the crate's own
 //! scan leaves out files with no extension in silence, and fails on one registration that does not parse.
 
+mod chosen;
 mod footer;
 pub mod infer;
+mod parquet;
 mod provider;
 mod reader;
 mod scan;

@@ -1,4 +1,4 @@
-//! A format table as DataFusion sees it.
+//! A table of plain directories as DataFusion sees it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,11 +16,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
 use super::Source;
+use super::chosen::Chosen;
 use super::scan::Scan;
 use super::write::Sink;
 use crate::error::err;
 use crate::lake::Table;
-use crate::metastore::TableInfo;
+use crate::metastore::{Reader, TableInfo};
 use crate::partition::{Layout, Scope};
 
 pub fn arrow_schema(table: &TableInfo) -> crate::error::Result<SchemaRef> {
@@ -41,12 +42,7 @@ pub struct FormatTable {
 
 impl FormatTable {
     pub fn new(table: Table) -> crate::error::Result<Self> {
-        Ok(Self {
-            layout: Layout::new(&table.info.schema)?,
-            schema: arrow_schema(&table.info)?,
-            table,
-            fixed_values: Vec::new(),
-        })
+        Ok(Self { layout: table.info.layout()?, schema: arrow_schema(&table.info)?, table, fixed_values: Vec::new() })
     }
 
     fn is_on_keys(&self, filter: &Expr) -> bool {
@@ -87,9 +83,13 @@ impl TableProvider for FormatTable {
         let predicate =
             conjunction(filters.iter().cloned()).and_then(|filter| state.create_physical_expr(filter, &keys).ok());
         let scope = predicate.map(|predicate| Scope::new(&self.layout, predicate));
+        let chosen = Chosen::new(self.table.clone(), self.layout.clone(), scope).await?;
+        if matches!(self.table.info.reader, Reader::Parquet) {
+            return Ok(super::parquet::plan(&chosen, state, &self.schema, projection, limit).await?);
+        }
         let schema = project_schema(&self.schema, projection)?;
-        let scan = Arc::new(Scan::plan(self.table.clone(), self.layout.clone(), Arc::clone(&schema), scope).await?);
-        let step = state.config().target_partitions().min(scan.partition_count()).max(1);
+        let scan = Arc::new(Scan::new(chosen, Arc::clone(&schema))?);
+        let step = state.config().target_partitions().min(scan.chosen.count()).max(1);
         let source = |first: usize| {
             let scan = Arc::clone(&scan);
             let open = Box::new(move || Arc::clone(&scan).rows(first, step));
@@ -105,6 +105,7 @@ impl TableProvider for FormatTable {
         input: Arc<dyn ExecutionPlan>,
         kind: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.table.info.capabilities.require_owned_tables()?;
         if kind == InsertOp::Replace {
             return Err(err!(Unsupported, "REPLACE is not supported. Use INSERT INTO or INSERT OVERWRITE.").into());
         }

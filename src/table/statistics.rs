@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::footer::Footer;
 use crate::error::{Error, Result, catching_panics};
 use crate::lake::{Directory, Files, Table};
-use crate::metastore::{BATCH, Registration, Statistics};
+use crate::metastore::{Outcome, Registration, Statistics};
 use crate::metrics::Service;
 use crate::partition::Layout;
 use crate::storage::DataFile;
@@ -29,11 +29,11 @@ pub async fn measure(
 
 /// Replaces the catalog's figures.
 pub async fn store(table: &Table, partitions: &[Registration]) -> Result<()> {
-    for batch in partitions.chunks(BATCH) {
-        let stored = table.catalog.metastore.add_partitions(&table.info, batch).await;
-        stored.map_err(|error| error.context("cannot store statistics"))?;
-    }
-    Ok(())
+    let batches = partitions.chunks(table.info.capabilities.add_batch);
+    let calls: Vec<_> = batches.map(|batch| table.catalog.metastore.store_statistics(&table.info, batch)).collect();
+    let stored = stream::iter(calls).buffer_unordered(table.lake.catalog_requests);
+    let stored = stored.try_for_each(|outcomes| std::future::ready(Outcome::count(outcomes).map(drop))).await;
+    stored.map_err(|error| error.context("cannot store statistics"))
 }
 
 async fn of_directory(table: &Table, directory: &Directory) -> Result<Statistics> {

@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::FormatTable;
 use crate::error::{Result, bail, err};
-use crate::partition::{Row, name};
+use crate::partition::{Row, Selection, name};
 
 #[derive(Debug)]
 pub struct Sink {
@@ -142,7 +142,7 @@ impl Sink {
                 .and_then(|datum| format_partition_value(&datum, kind, &layout.null_name, legacy));
             own.is_some_and(|own| own != value)
         };
-        for partition in table.partitions(&[]).await?.registrations {
+        for partition in table.partitions(&Selection::default()).await?.registrations {
             let row = layout.row(&partition.name);
             let is_replaced = written.contains(&row)
                 || (!fixed_values.is_empty()

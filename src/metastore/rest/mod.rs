@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use client::{Call, Client, Reply};
+use futures::{StreamExt, TryStreamExt, stream};
 use paimon::api::{ConfigResponse, GetTableResponse, GetTableTokenResponse, ResourcePaths};
 use paimon::spec::Schema;
 use serde::Deserialize;
@@ -14,10 +15,15 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 
-use super::{MANAGED_OPTION, Metastore, PartitionPage, Registration, TableInfo, TableName, database_not_found, wire};
-use crate::error::{Error, Kind, Result, bail, err};
+use super::{
+    Capabilities, MANAGED_OPTION, Metastore, Outcome, Pages, PartitionPage, Reader, Registration, TableInfo, TableName,
+    database_not_found, wire,
+};
+use crate::error::{Error, Kind, Result, err};
 use crate::metrics::Traffic;
-use crate::partition::name::{self, Spec};
+use crate::net::paged;
+use crate::partition::Selection;
+use crate::partition::name::{self, Escaping, Spec};
 use crate::storage::Options;
 
 const PAGE: &str = "1000";
@@ -73,22 +79,49 @@ impl RestMetastore {
             next_page_token: Option<String>,
         }
         let Connection { client, paths, .. } = self.connection().await?;
-        let (mut names, mut tokens, mut token) = (Vec::new(), HashSet::new(), None::<String>);
-        loop {
+        let path = &path(paths);
+        let pages = paged(|token| async move {
             let query = token.iter().map(|token| ("pageToken", token.as_str())).collect();
-            let page: Names = client.json(Call::get(path(paths), query), &Traffic::default()).await?;
-            names.extend(page.names.unwrap_or_default());
-            token = page.next_page_token.filter(|token| !token.is_empty());
-            match &token {
-                Some(token) if !tokens.insert(token.clone()) => {
-                    bail!(Unavailable, "the catalog repeats a page of names")
-                }
-                Some(_) => {}
-                None => break,
-            }
-        }
+            let page: Names = client.json(Call::get(path.clone(), query), &Traffic::default()).await?;
+            Ok((page.names.unwrap_or_default(), page.next_page_token))
+        });
+        let mut names = pages.try_concat().await?;
         names.sort();
         Ok(names)
+    }
+
+    async fn page(
+        &self,
+        table: &TableInfo,
+        prefix: Option<&str>,
+        token: Option<String>,
+    ) -> Result<(PartitionPage, Option<String>)> {
+        let Connection { client, paths, .. } = self.connection().await?;
+        let keys = table.schema.partition_keys();
+        // A pattern cannot escape its wildcard, so a `%` in the name stays one, and matches more.
+        let pattern = prefix.map(|prefix| match prefix.split_once('%') {
+            Some((start, _)) => format!("{start}%"),
+            None if prefix.split('/').count() < keys.len() => format!("{prefix}/%"),
+            None => prefix.to_owned(),
+        });
+        let query =
+            [("maxResults", Some(PAGE)), ("pageToken", token.as_deref()), ("partitionNamePattern", pattern.as_deref())];
+        let query = query.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        let call = Call::get(paths.partitions(&table.name.database, &table.name.table), query);
+        let reply: wire::Partitions<wire::Values> = client.json(call, &table.traffic).await?;
+
+        let mut page = PartitionPage::default();
+        for partition in reply.partitions.unwrap_or_default() {
+            match name::of_spec(keys, &partition.spec) {
+                Some(name) => page.registrations.push(Registration::new(name, partition.into_details())),
+                None => {
+                    page.malformed.push(
+                        Escaping::Paimon.join(partition.spec.iter().collect::<std::collections::BTreeMap<_, _>>()),
+                    );
+                }
+            }
+        }
+        Ok((page, reply.next_page_token))
     }
 
     async fn change(&self, call: impl FnOnce(&ResourcePaths) -> Result<Call<'static>>) -> Result<()> {
@@ -116,7 +149,7 @@ fn why_unmanaged(table: &TableInfo) -> Option<String> {
     Some(if !table.is_format_table() {
         "it is not a format table (type = 'format-table'). An ordinary Paimon table finds its partitions in its snapshots, and needs no repair.".to_owned()
     } else if !table.is_partitioned() {
-        "it is not partitioned, so it reads its whole directory and needs no repair.".to_owned()
+        super::NOT_PARTITIONED.to_owned()
     } else if implementation.trim().eq_ignore_ascii_case("engine") {
         "its format-table.implementation is engine, so the engine finds its partitions. Remove that option first."
             .to_owned()
@@ -130,31 +163,37 @@ fn why_unmanaged(table: &TableInfo) -> Option<String> {
 }
 
 /// Which of a batch the reply lists as changed.
-fn changed<'a>(table: &TableInfo, batch: impl ExactSizeIterator<Item = &'a str>, reply: &Reply) -> Result<Vec<bool>> {
+fn changed<'a>(
+    table: &TableInfo,
+    batch: impl ExactSizeIterator<Item = &'a str>,
+    reply: &Reply,
+) -> Result<Vec<Outcome>> {
     #[derive(Deserialize)]
-    struct Outcome<'a> {
+    struct Listed<'a> {
         #[serde(borrow, alias = "created", alias = "dropped")]
         changed: Option<Vec<&'a RawValue>>,
     }
-    let outcome = Some(reply.body.trim_ascii())
-        .filter(|body| !body.is_empty())
-        .map(serde_json::from_slice::<Outcome>)
-        .transpose();
+    let outcome =
+        Some(reply.body.trim_ascii()).filter(|body| !body.is_empty()).map(serde_json::from_slice::<Listed>).transpose();
     let not_ours = |_| {
         err!(Unavailable, "the reply is not a Paimon REST catalog's. Check the option uri, and any proxy before it.")
     };
     let listed = outcome.map_err(not_ours)?.and_then(|outcome| outcome.changed);
     // After a lost reply, "it was already so" may be this run's own doing. Older servers list nothing.
     let Some(listed) = listed.filter(|listed| !reply.follows_lost_reply && listed.len() < batch.len()) else {
-        return Ok(vec![true; batch.len()]);
+        return Ok(vec![Outcome::Changed; batch.len()]);
     };
     let name = |spec: &RawValue| name::of_spec(table.schema.partition_keys(), &serde_json::from_str(spec.get()).ok()?);
     let listed: HashSet<String> = listed.into_iter().filter_map(name).collect();
-    Ok(batch.map(|name| listed.contains(name)).collect())
+    Ok(batch.map(|name| Outcome::of(listed.contains(name))).collect())
 }
 
 #[async_trait]
 impl Metastore for RestMetastore {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::PAIMON
+    }
+
     async fn databases(&self) -> Result<Vec<String>> {
         self.names(ResourcePaths::databases).await
     }
@@ -186,6 +225,9 @@ impl Metastore for RestMetastore {
             schema_id: table.schema_id.unwrap_or_default(),
             external: table.is_external.unwrap_or_default(),
             unmanaged: None,
+            reader: Reader::Paimon,
+            capabilities: self.capabilities(),
+            descriptor: bytes::Bytes::new(),
             traffic: Arc::clone(traffic),
         };
         info.unmanaged = why_unmanaged(&info);
@@ -231,39 +273,20 @@ impl Metastore for RestMetastore {
         Ok(Box::pin(paimon::Table::from_rest_response(table.name.identifier(), response, options)).await?)
     }
 
-    async fn partitions(&self, table: &TableInfo, prefix: Option<&str>, token: Option<&str>) -> Result<PartitionPage> {
-        let Connection { client, paths, .. } = self.connection().await?;
-        let keys = table.schema.partition_keys();
-        // A pattern cannot escape its wildcard, so a `%` in the name stays one, and matches more.
-        let pattern = prefix.map(|prefix| match prefix.split_once('%') {
-            Some((start, _)) => format!("{start}%"),
-            None if prefix.split('/').count() < keys.len() => format!("{prefix}/%"),
-            None => prefix.to_owned(),
-        });
-        let query = [("maxResults", Some(PAGE)), ("pageToken", token), ("partitionNamePattern", pattern.as_deref())];
-        let query = query.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        let call = Call::get(paths.partitions(&table.name.database, &table.name.table), query);
-        let reply: wire::Partitions<wire::Values> = client.json(call, &table.traffic).await?;
-
-        let mut page =
-            PartitionPage { next: reply.next_page_token.filter(|token| !token.is_empty()), ..Default::default() };
-        for partition in reply.partitions.unwrap_or_default() {
-            match name::of_spec(keys, &partition.spec) {
-                Some(name) => page.registrations.push(Registration::new(name, partition.into_details())),
-                None => {
-                    page.malformed
-                        .push(name::join(partition.spec.iter().collect::<std::collections::BTreeMap<_, _>>()));
-                }
-            }
-        }
-        Ok(page)
+    fn partitions<'a>(&'a self, table: &'a TableInfo, wanted: &'a Selection) -> Pages<'a> {
+        let prefixes = &wanted.prefixes;
+        let everything = prefixes.is_empty().then_some(None);
+        let prefixes: Vec<Option<&str>> =
+            prefixes.iter().map(|prefix| Some(prefix.as_str())).chain(everything).collect();
+        let pages = prefixes.into_iter().map(|prefix| paged(move |token| self.page(table, prefix, token)));
+        stream::iter(pages.collect::<Vec<_>>()).flatten().boxed()
     }
 
-    async fn add_partitions(&self, table: &TableInfo, batch: &[Registration]) -> Result<Vec<bool>> {
+    async fn add_partitions(&self, table: &TableInfo, batch: &[Registration]) -> Result<Vec<Outcome>> {
         let Connection { client, paths, .. } = self.connection().await?;
-        let measured = batch.iter().filter_map(|partition| {
-            Some(wire::Partition::new(Spec(&partition.name), partition.details.as_ref()?.statistics?, None))
-        });
+        let measured = batch
+            .iter()
+            .filter_map(|partition| Some(wire::Partition::new(Spec(&partition.name), partition.statistics()?, None)));
         let statistics = Some(measured.collect::<Vec<_>>()).filter(|all| !all.is_empty());
         let options =
             batch.iter().map(|partition| partition.details.as_ref().map(|it| it.options.clone()).unwrap_or_default());
@@ -280,7 +303,7 @@ impl Metastore for RestMetastore {
         changed(table, batch.iter().map(|partition| partition.name.as_str()), &reply)
     }
 
-    async fn drop_partitions(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<bool>> {
+    async fn drop_partitions(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<Outcome>> {
         let Connection { client, paths, .. } = self.connection().await?;
         let partition_specs = names.iter().map(|name| Spec(name)).collect();
         let request = wire::Drop { partition_specs, ignore_if_not_exists: Some(true) };

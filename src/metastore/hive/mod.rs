@@ -1,0 +1,237 @@
+//! A Hive Metastore, through calls that it has from 2.3 to 4.x. Field numbers are those of `hive_metastore.thrift`.
+
+mod client;
+mod thrift;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use ::thrift::protocol::TType;
+use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+pub use client::UNSUPPORTED_TRANSPORTS;
+use client::{Client, Method, RETURNED};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt};
+
+use self::thrift::{Struct, Value};
+use super::hive_model::{Column, Entry, HiveModel, Service, TableRecord, statistics_in};
+use super::{Outcome, TableInfo, TableName, database_not_found};
+use crate::error::{Error, Kind, Result, err};
+use crate::metrics::Traffic;
+use crate::partition::{HIVE_NULL_NAME, Selection};
+use crate::storage::Options;
+
+const DATABASES: Method = Method { name: "get_all_databases", returns: true, not_found: None };
+const TABLES: Method = Method { name: "get_all_tables", returns: true, not_found: None };
+const TABLE: Method = Method { name: "get_table_req", returns: true, not_found: Some(2) };
+const NAMES: Method = Method { name: "get_partition_names", returns: true, not_found: None };
+const FETCH: Method = Method { name: "get_partitions_by_names", returns: true, not_found: Some(2) };
+const ADD: Method = Method { name: "add_partitions_req", returns: true, not_found: None };
+const ALTER: Method = Method { name: "alter_partitions_with_environment_context", returns: false, not_found: None };
+const DROP: Method = Method { name: "drop_partitions_req", returns: true, not_found: Some(1) };
+
+/// Hive's own `hive.metastore.batch.retrieve.max`.
+const FETCH_BATCH: usize = 300;
+/// A client that does not claim it is refused even the record of such a table.
+const KNOWS_INSERT_ONLY_TABLES: i32 = 2;
+
+mod field {
+    pub mod table {
+        pub const NAME: i16 = 1;
+        pub const DATABASE: i16 = 2;
+        pub const CREATED: i16 = 4;
+        pub const DESCRIPTOR: i16 = 7;
+        pub const KEYS: i16 = 8;
+        pub const PARAMETERS: i16 = 9;
+        pub const KIND: i16 = 12;
+    }
+    pub mod descriptor {
+        pub const COLUMNS: i16 = 1;
+        pub const LOCATION: i16 = 2;
+        pub const INPUT_FORMAT: i16 = 3;
+        pub const SERDE: i16 = 7;
+        pub const SERDE_PARAMETERS: i16 = 3;
+    }
+    pub mod partition {
+        pub const VALUES: i16 = 1;
+        pub const DATABASE: i16 = 2;
+        pub const TABLE: i16 = 3;
+        pub const DESCRIPTOR: i16 = 6;
+        pub const PARAMETERS: i16 = 7;
+    }
+}
+use field::{descriptor, partition};
+
+pub struct Hive {
+    client: Client,
+    calls_at_once: usize,
+}
+
+fn damaged(error: impl std::fmt::Display) -> Error {
+    err!(Internal, "a metastore record is damaged: {error}")
+}
+
+/// The arguments of a call about a table, or the fields of its request: both start with its names.
+fn about<const N: usize>(table: &TableName, more: [(i16, Value); N]) -> Struct {
+    let mut fields = Struct::from(more);
+    fields.0.extend([(1, table.database.as_str().into()), (2, table.table.as_str().into())]);
+    fields
+}
+
+fn request(fields: Struct) -> Struct {
+    [(1, Value::Struct(fields))].into()
+}
+
+fn listed_entry(record: &Struct) -> Entry {
+    // The metastore names an empty value as it names NULL.
+    let named = |value: String| if value.is_empty() { HIVE_NULL_NAME.to_owned() } else { value };
+    Entry {
+        values: record.texts(partition::VALUES).into_iter().map(named).collect(),
+        location: record.record(partition::DESCRIPTOR).text(descriptor::LOCATION),
+        parameters: record.pairs(partition::PARAMETERS),
+        rest: None,
+    }
+}
+
+fn whole_entry(record: &Struct) -> Result<Entry> {
+    let rest = BASE64_STANDARD.encode(record.to_bytes().map_err(damaged)?);
+    Ok(Entry { rest: Some(rest.into()), ..listed_entry(record) })
+}
+
+fn records(table: &TableInfo, entries: &[Entry]) -> Result<Value> {
+    let inherited = Struct::from_bytes(&table.descriptor).map_err(damaged)?;
+    let record = |entry: &Entry| {
+        let mut record = match entry.rest.as_ref().and_then(serde_json::Value::as_str) {
+            Some(rest) => Struct::from_bytes(&BASE64_STANDARD.decode(rest).map_err(damaged)?).map_err(damaged)?,
+            None => Struct::from([
+                (partition::VALUES, Value::texts(&entry.values)),
+                (partition::DATABASE, table.name.database.as_str().into()),
+                (partition::TABLE, table.name.table.as_str().into()),
+                (partition::DESCRIPTOR, Value::Struct(inherited.clone())),
+            ]),
+        };
+        if let Some(Value::Struct(own)) = record.0.get_mut(&partition::DESCRIPTOR) {
+            own.0.insert(descriptor::LOCATION, entry.location.as_str().into());
+        }
+        record.0.insert(partition::PARAMETERS, Value::pairs(&entry.parameters));
+        Ok(record)
+    };
+    entries.iter().map(record).collect::<Result<_>>().map(Value::records)
+}
+
+fn by_name(table: &TableInfo, entries: impl IntoIterator<Item = Entry>) -> HashMap<String, Entry> {
+    entries.into_iter().filter_map(|entry| Some((entry.name(table)?, entry))).collect()
+}
+
+impl Hive {
+    /// Checks the options, and sends nothing.
+    pub fn open(options: Options, timeout: Duration, calls_at_once: usize) -> Result<HiveModel<Self>> {
+        let client = Client::new(options.get("uri").map_or("", String::as_str), timeout)?;
+        Ok(HiveModel::new(Self { client, calls_at_once }, options))
+    }
+
+    async fn details(&self, table: &TableInfo, names: Value) -> Result<Struct> {
+        Ok(self.client.call(&FETCH, about(&table.name, [(3, names)]), &table.traffic).await?.result)
+    }
+}
+
+#[async_trait]
+impl Service for Hive {
+    const ADD_BATCH: usize = 300;
+    const DROP_BATCH: usize = FETCH_BATCH;
+
+    async fn databases(&self) -> Result<Vec<String>> {
+        Ok(self.client.call(&DATABASES, Struct::default(), &Traffic::default()).await?.result.texts(RETURNED))
+    }
+
+    async fn tables(&self, database: &str) -> Result<Vec<String>> {
+        // Of a database that it does not have, the metastore may say that it is empty.
+        if !self.databases().await?.iter().any(|known| known == database) {
+            return Err(database_not_found(database));
+        }
+        Ok(self.client.call(&TABLES, [(1, database.into())].into(), &Traffic::default()).await?.result.texts(RETURNED))
+    }
+
+    async fn table(&self, name: &TableName, traffic: &Traffic) -> Result<TableRecord> {
+        let capabilities = Value::record([(1, Value::List(TType::I32, vec![Value::I32(KNOWS_INSERT_ONLY_TABLES)]))]);
+        let reply = self.client.call(&TABLE, request(about(name, [(3, capabilities)])), traffic).await;
+        let reply = reply.map_err(|error| if error.kind == Kind::NotFound { name.not_found() } else { error })?;
+        let table = reply.result.record(RETURNED).record(1);
+        let storage = table.record(field::table::DESCRIPTOR);
+        let column = |column: &Struct| Column {
+            name: column.text(1),
+            type_name: column.text(2),
+            comment: Some(column.text(3)).filter(|comment| !comment.is_empty()),
+        };
+        Ok(TableRecord {
+            name: TableName::new(table.text(field::table::DATABASE), table.text(field::table::NAME)),
+            created: table.number(field::table::CREATED).to_string(),
+            kind: table.text(field::table::KIND),
+            location: storage.text(descriptor::LOCATION),
+            input_format: storage.text(descriptor::INPUT_FORMAT),
+            serde_parameters: storage.record(descriptor::SERDE).pairs(descriptor::SERDE_PARAMETERS),
+            parameters: table.pairs(field::table::PARAMETERS),
+            columns: storage.records(descriptor::COLUMNS).map(column).collect(),
+            keys: table.records(field::table::KEYS).map(column).collect(),
+            descriptor: storage.to_bytes().map_err(damaged)?.into(),
+        })
+    }
+
+    fn list<'a>(&'a self, table: &'a TableInfo, wanted: &'a Selection) -> BoxStream<'a, Result<Vec<Entry>>> {
+        let pages = async move {
+            // The metastore's own filters take values for regular expressions, so all names are read and sifted here.
+            let all = about(&table.name, [(3, Value::I16(-1))]);
+            let mut names = self.client.call(&NAMES, all, &table.traffic).await?.result.texts(RETURNED);
+            wanted.narrow(&mut names, String::as_str);
+            let batches: Vec<Value> = names.chunks(FETCH_BATCH).map(Value::texts).collect();
+            let page = move |names| async move {
+                Ok(self.details(table, names).await?.records(RETURNED).map(listed_entry).collect())
+            };
+            Ok(stream::iter(batches).map(page).buffered(self.calls_at_once))
+        };
+        pages.try_flatten_stream().boxed()
+    }
+
+    async fn fetch(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<Entry>> {
+        self.details(table, Value::texts(names)).await?.records(RETURNED).map(whole_entry).collect()
+    }
+
+    async fn create(&self, table: &TableInfo, entries: &[Entry]) -> Result<Vec<Outcome>> {
+        let (if_not_exists, need_result) = ((4, Value::Bool(true)), (5, Value::Bool(true)));
+        let fields = about(&table.name, [(3, records(table, entries)?), if_not_exists, need_result]);
+        let reply = self.client.call(&ADD, request(fields), &table.traffic).await?;
+        let names: Vec<String> = entries.iter().map(|entry| entry.name(table).unwrap_or_default()).collect();
+        // After a lost reply, "it was already there" may be this run's own doing.
+        let added = if reply.follows_lost_reply {
+            by_name(table, self.details(table, Value::texts(&names)).await?.records(RETURNED).map(listed_entry))
+        } else {
+            by_name(table, reply.result.record(RETURNED).records(1).map(listed_entry))
+        };
+        let outcome = |name: &String| match added.get(name) {
+            Some(entry) => statistics_in(&entry.parameters).map_or(Outcome::Changed, Outcome::Measured),
+            None => Outcome::Unchanged,
+        };
+        Ok(names.iter().map(outcome).collect())
+    }
+
+    async fn replace(&self, table: &TableInfo, entries: &[Entry]) -> Result<Vec<Outcome>> {
+        // Or the metastore would list the directory itself, and overwrite the figures.
+        let context =
+            Value::record([(1, Value::pairs(&[("DO_NOT_UPDATE_STATS".to_owned(), "true".to_owned())].into()))]);
+        let arguments = about(&table.name, [(3, records(table, entries)?), (4, context)]);
+        self.client.call(&ALTER, arguments, &table.traffic).await?;
+        Ok(vec![Outcome::Changed; entries.len()])
+    }
+
+    async fn delete(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<Outcome>> {
+        let (delete_data, if_exists, need_result) =
+            ((4, Value::Bool(false)), (5, Value::Bool(true)), (8, Value::Bool(true)));
+        let parts = (3, Value::record([(1, Value::texts(names))]));
+        let fields = about(&table.name, [parts, delete_data, if_exists, need_result]);
+        let reply = self.client.call(&DROP, request(fields), &table.traffic).await?;
+        let dropped = by_name(table, reply.result.record(RETURNED).records(1).map(listed_entry));
+        Ok(names.iter().map(|name| Outcome::of(reply.follows_lost_reply || dropped.contains_key(*name))).collect())
+    }
+}
