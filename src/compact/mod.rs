@@ -30,7 +30,7 @@ use crate::error::{Error, Result, bail};
 use crate::lake::{Table, TablePath};
 use crate::partition::{Layout, name};
 use crate::progress::Phase;
-use crate::repair::{COMPACT, Run, Turn};
+use crate::repair::{Run, Turn, Work};
 
 const PLANS: usize = 3;
 /// Each task keeps two cores busy, and holds a row group of each input.
@@ -45,11 +45,11 @@ pub struct Request {
 }
 
 pub async fn compact(run: &Run, path: TablePath, request: &Request) -> Result<RecordBatch> {
-    let (request, (sender, mut receiver)) = (request.clone(), tokio::sync::oneshot::channel());
-    let turn = run.take_turn(path.clone(), COMPACT, request.dry_run, |turn| {
-        async move { take_turn(turn, &request).await.map(|rows| drop(sender.send(rows))) }.boxed()
+    let request = request.clone();
+    let turn = run.take_turn(path.clone(), Work::Compact, request.dry_run, |turn| {
+        async move { take_turn(turn, &request).await }.boxed()
     });
-    turn.await?.error.map_or_else(|| rows::batch(&path.name, &receiver.try_recv().unwrap_or_default()), Err)
+    rows::batch(&path.name, &turn.await?.result?)
 }
 
 async fn take_turn(turn: &mut Turn<'_>, request: &Request) -> Result<Vec<FileRow>> {

@@ -32,7 +32,7 @@ pub use request::{Filter, Like, Mode, Request, Target};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::TaskTracker;
 use turn::Outcome;
-pub use turn::{COMPACT, Turn};
+pub use turn::{Turn, Work};
 
 use crate::auth::{Caller, Role};
 use crate::error::{Error, Kind, Result, bail, err};
@@ -134,8 +134,8 @@ impl Run {
     async fn repair(&self, request: &Arc<Request>, state: &Arc<SessionState>) -> Result<Vec<Report>> {
         match &request.target {
             Target::Table(path) => {
-                let Outcome { report, error } = self.repair_table(path.clone(), request, state).await?;
-                error.map_or(Ok(vec![report]), Err)
+                let Outcome { report, result } = self.repair_table(path.clone(), request, state).await?;
+                result.map(|()| vec![report])
             }
             Target::Database { catalog, database, like } => {
                 let tables = self.tables_of(catalog, database, like.as_ref(), request).await?;
@@ -165,9 +165,9 @@ impl Run {
         request: &Arc<Request>,
         state: &Arc<SessionState>,
     ) -> Result<Outcome> {
-        let (mode, dry_run, request, state) =
-            (request.mode.code(), request.dry_run, Arc::clone(request), Arc::clone(state));
-        self.take_turn(path, mode, dry_run, |turn| async move { table::repair(turn, &request, &state).await }.boxed())
+        let (work, dry_run, request, state) =
+            (Work::Repair(request.mode), request.dry_run, Arc::clone(request), Arc::clone(state));
+        self.take_turn(path, work, dry_run, |turn| async move { table::repair(turn, &request, &state).await }.boxed())
             .await
     }
 
@@ -192,8 +192,8 @@ impl Run {
             // The failure gets a row in the history too, under the database's name.
             Err(error) => {
                 let cause = error.clone();
-                let fail = self.take_turn(path(String::new()), request.mode.code(), request.dry_run, |turn| {
-                    let failed = turn.authorize().and(Err(cause));
+                let fail = self.take_turn(path(String::new()), Work::Repair(request.mode), request.dry_run, |turn| {
+                    let failed: Result<()> = turn.authorize().and(Err(cause));
                     std::future::ready(if failed.as_ref().is_err_and(|it| it.kind == Kind::NotFound) {
                         turn.refuse_on(failed)
                     } else {
@@ -201,7 +201,7 @@ impl Run {
                     })
                     .boxed()
                 });
-                Err(fail.await?.error.unwrap_or(error))
+                Err(fail.await?.result.err().unwrap_or(error))
             }
         }
     }
@@ -210,7 +210,7 @@ impl Run {
     fn gather(&self, outcomes: Vec<Outcome>, report_failed: bool) -> Result<Vec<Report>> {
         let failed: Vec<(&TableName, &Error)> = outcomes
             .iter()
-            .filter_map(|outcome| Some((&outcome.report.heading.table.name, outcome.error.as_ref()?)))
+            .filter_map(|outcome| Some((&outcome.report.heading.table.name, outcome.result.as_ref().err()?)))
             .collect();
         let Some((_, first)) = failed.first().filter(|_| !report_failed || self.stop.check().is_err()) else {
             return Ok(outcomes.into_iter().map(|outcome| outcome.with_error_as(Action::Failed)).collect());
@@ -233,7 +233,7 @@ impl Run {
 
 impl Outcome {
     fn with_error_as(mut self, action: Action) -> Report {
-        self.report.sections.extend(self.error.map(|error| (action, vec![Change::remark(error.message)])));
+        self.report.sections.extend(self.result.err().map(|error| (action, vec![Change::remark(error.message)])));
         self.report
     }
 }

@@ -5,9 +5,9 @@ use std::time::Instant;
 use futures::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
 
-use super::Run;
 use super::absence::Lookout;
 use super::writer::{Changes, Write, Writer};
+use super::{Mode, Run};
 use crate::auth::Role;
 use crate::error::{Error, Kind, Result, catching_panics};
 use crate::history::{Journal, NewRun, Status};
@@ -16,8 +16,32 @@ use crate::partition::{Layout, VALUE_ONLY_OPTION};
 use crate::progress::Phase;
 use crate::report::{Action, Change, Heading, Report};
 
-pub const UNDO: &str = "UNDO";
-pub const COMPACT: &str = "COMPACT";
+/// What a run does to its tables.
+#[derive(Debug, Clone, Copy)]
+pub enum Work {
+    Repair(Mode),
+    Undo,
+    Compact,
+}
+
+impl Work {
+    /// The history's `mode`.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Repair(mode) => mode.code(),
+            Self::Undo => "UNDO",
+            Self::Compact => "COMPACT",
+        }
+    }
+
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Repair(_) => "repair",
+            Self::Undo => "undo the repair of",
+            Self::Compact => "compact",
+        }
+    }
+}
 
 pub struct Turn<'a> {
     pub run: &'a Run,
@@ -34,17 +58,18 @@ pub struct Turn<'a> {
 }
 
 /// The rows of what was done, and why it stopped if it did.
-pub struct Outcome {
+pub struct Outcome<T = ()> {
     pub report: Report,
-    pub error: Option<Error>,
+    pub result: Result<T>,
 }
 
 impl Run {
-    /// Does `work` on one table, and records how it went.
-    pub async fn take_turn<W>(&self, table: TablePath, mode: &'static str, dry_run: bool, work: W) -> Result<Outcome>
+    /// Does `steps` on one table, and records how it went.
+    pub async fn take_turn<T, S>(&self, table: TablePath, work: Work, dry_run: bool, steps: S) -> Result<Outcome<T>>
     where
-        W: for<'t> FnOnce(&'t mut Turn<'_>) -> BoxFuture<'t, Result<()>>,
+        S: for<'t> FnOnce(&'t mut Turn<'_>) -> BoxFuture<'t, Result<T>>,
     {
+        let mode = work.code();
         let (user, schedule, statement) =
             (self.call.caller.name.clone(), self.call.schedule.clone(), self.call.statement.clone());
         let new = NewRun { run_id: self.id.clone(), user, schedule, statement, table: table.clone(), mode, dry_run };
@@ -62,14 +87,14 @@ impl Run {
             phase: None,
             lock: None,
         };
-        let worked = catching_panics(work(&mut turn)).await;
+        let worked = catching_panics(steps(&mut turn)).await;
         turn.end_phase();
         let recorded = journal
             .record(Action::Skipped, &turn.skipped)
             .await
             .and(journal.record(Action::WouldFail, &turn.would_fail).await);
-        let error = worked.and(recorded).err().map(|error| turn.explain(error, mode));
-        let status = match &error {
+        let result = worked.and_then(|value| recorded.map(|()| value)).map_err(|error| turn.explain(error, work));
+        let status = match result.as_ref().err() {
             None => Status::Succeeded,
             Some(error) if error.kind == Kind::Cancelled => Status::Cancelled,
             Some(_) if turn.refused => Status::Refused,
@@ -83,7 +108,8 @@ impl Run {
             moved = changes.moved.len(), skipped = skipped.len(),
             "run ended"
         );
-        if let Err(error) = journal.finish(status, found, error.as_ref(), ![UNDO, COMPACT].contains(&mode)).await {
+        if let Err(error) = journal.finish(status, found, result.as_ref().err(), matches!(work, Work::Repair(_))).await
+        {
             tracing::error!(run_id = self.id, error = ?error.message, "cannot record the end of a run");
         }
         drop(lock);
@@ -94,7 +120,7 @@ impl Run {
             (Action::Skipped, skipped),
             (Action::WouldFail, would_fail),
         ];
-        Ok(Outcome { report: Report { heading, sections }, error })
+        Ok(Outcome { report: Report { heading, sections }, result })
     }
 }
 
@@ -180,7 +206,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    fn explain(&self, error: Error, mode: &str) -> Error {
+    fn explain(&self, error: Error, work: Work) -> Error {
         let Changes { added, dropped, moved, in_doubt } = &self.changes;
         let [added, dropped, moved] = [added, dropped, moved].map(|rows| if self.dry_run { 0 } else { rows.len() });
         let outcome = match (added + dropped + moved, in_doubt) {
@@ -189,13 +215,8 @@ impl<'a> Turn<'a> {
             (_, false) if error.kind == Kind::Refused => "The changes stand",
             (_, false) => "The changes so far stand; a second run finishes the job",
         };
-        let verb = match mode {
-            UNDO => "undo the repair of",
-            COMPACT => "compact",
-            _ => "repair",
-        };
         let name = self.heading.table.name.to_string();
-        let error = error.context(format!("cannot {verb} {}", name.strip_suffix('.').unwrap_or(&name)));
+        let error = error.context(format!("cannot {} {}", work.verb(), name.strip_suffix('.').unwrap_or(&name)));
         error.then(format!("{outcome} ({}; run id {}).", crate::text::tally(added, dropped, moved), self.run.id))
     }
 }

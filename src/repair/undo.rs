@@ -4,7 +4,7 @@
 use futures::FutureExt;
 
 use super::Run;
-use super::turn::{Turn, UNDO};
+use super::turn::{Turn, Work};
 use super::writer::Write;
 use crate::error::{Result, bail, err};
 use crate::history::PastRun;
@@ -26,7 +26,7 @@ impl Run {
         if past.iter().any(|run| run.dry_run) {
             bail!(Refused, "run {run_id} was a dry run, so there is nothing to undo");
         }
-        if past.iter().any(|run| run.mode == super::COMPACT) {
+        if past.iter().any(|run| run.mode == Work::Compact.code()) {
             bail!(Refused, "run {run_id} was a compaction, which changes no row. Only a repair can be undone.");
         }
         // A run that never reached its table changed nothing.
@@ -35,7 +35,8 @@ impl Run {
         for run in past {
             let table = run.heading.table.clone();
             outcomes.push(
-                self.take_turn(table, UNDO, dry_run, |turn| async move { undo(turn, &run).await }.boxed()).await?,
+                self.take_turn(table, Work::Undo, dry_run, |turn| async move { undo(turn, &run).await }.boxed())
+                    .await?,
             );
         }
         self.gather(outcomes, false)
