@@ -32,12 +32,20 @@ pub trait Tokens: Send + Sync {
 }
 
 /// One token, with every right.
-pub struct SingleToken(pub String);
+pub struct SingleToken {
+    hash: String,
+}
+
+impl SingleToken {
+    pub fn new(token: &str) -> Self {
+        Self { hash: hash_token(token) }
+    }
+}
 
 #[async_trait]
 impl Tokens for SingleToken {
     async fn caller_of(&self, token: &str) -> Result<Arc<Caller>> {
-        if !verify_token(token, &hash_token(&self.0)) {
+        if !verify_token(token, &self.hash) {
             bail!(Unauthenticated, "the token is not this catalog's");
         }
         Ok(Arc::new(Caller::unrestricted("lakemend")))

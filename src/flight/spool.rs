@@ -87,21 +87,22 @@ impl Spool {
             spool: Arc::clone(self),
         };
         let mut writer = None;
-        let take = |budget: &Budget, bytes: usize| {
+        let take = |on_disk: bool, bytes: usize| {
+            let budget = if on_disk { &self.disk } else { &self.memory };
             budget.take(bytes) || {
-                make_room(std::ptr::eq(budget, &raw const self.disk));
+                make_room(on_disk);
                 budget.take(bytes)
             }
         };
         while let Some(batch) = batches.try_next().await? {
             let bytes = batch.get_array_memory_size();
             stored.rows += batch.num_rows();
-            if writer.is_none() && take(&self.memory, bytes) {
+            if writer.is_none() && take(false, bytes) {
                 stored.memory_bytes += bytes;
                 stored.batches.push(batch);
                 continue;
             }
-            if !take(&self.disk, bytes) {
+            if !take(true, bytes) {
                 return Err(disk_error(format!("they pass limits.spool_bytes = {}", self.disk.limit)));
             }
             stored.disk_bytes += bytes;

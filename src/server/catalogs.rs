@@ -71,7 +71,7 @@ async fn serve_to_self(
     let failed = |error: std::io::Error| Error::io("cannot serve the embedded catalog on loopback", &error);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
     let (uri, token) = (format!("http://{}", listener.local_addr().map_err(failed)?), new_token());
-    let router = embedded::router(embedded.clone(), name, Arc::new(SingleToken(token.clone())));
+    let router = embedded::router(embedded.clone(), name, Arc::new(SingleToken::new(&token)));
     tokio::spawn(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).into_future());
 
     let mut options = catalog.options.clone();

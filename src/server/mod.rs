@@ -100,8 +100,11 @@ impl Checked {
             others.push(("http", format!("http://{address}")));
         }
         if let Some(address) = settings.catalog_listen {
-            let tokens: Arc<dyn Tokens> =
-                if authenticator.is_open() { Arc::new(SingleToken(data_dir.catalog_token()?)) } else { authenticator };
+            let tokens: Arc<dyn Tokens> = if authenticator.is_open() {
+                Arc::new(SingleToken::new(&data_dir.catalog_token()?))
+            } else {
+                authenticator
+            };
             others.push(("catalog", serve_catalog(&settings, address, &engine, tokens, &mut background).await?));
         }
         background.spawn(sweep(Arc::clone(&gateway), Arc::clone(&engine)));

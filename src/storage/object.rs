@@ -52,12 +52,12 @@ impl ObjectStore {
         Pages { lister: lister.map_err(|error| Error::from(&error)), gate, prefix, shown, more: true }
     }
 
-    async fn all_under(&self, directory: &str) -> Result<Vec<(String, Option<opendal::Metadata>)>> {
+    async fn all_under(&self, directory: &str) -> Result<Vec<(String, opendal::Metadata)>> {
         let mut pages =
             self.pages(&ListRequest { directory: directory.to_owned(), recursive: true, ..Default::default() });
         let mut all = Vec::new();
         while pages.more {
-            all.extend(pages.next(|path, entry| (path, entry.map(|entry| entry.metadata().clone()))).await?);
+            all.extend(pages.next(|path, entry| (path, entry.metadata().clone())).await?);
         }
         Ok(all)
     }
@@ -93,7 +93,6 @@ impl FileStore for ObjectStore {
         let is_data = |path: &str| !path.split('/').any(is_hidden) && path.rsplit('/').next().is_some_and(is_data_file);
         let all = self.all_under(directory).await?.into_iter().filter(|(path, _)| is_data(path));
         let mut files: Vec<DataFile> = all
-            .filter_map(|(path, metadata)| Some((path, metadata?)))
             .map(|(path, metadata)| DataFile {
                 path,
                 bytes: metadata.content_length(),
@@ -167,10 +166,10 @@ struct Pages {
 }
 
 impl Pages {
-    /// The next page that has entries, or the last. `keep` gets no entry for a key that was skimmed.
-    async fn next<T>(&mut self, keep: impl Fn(String, Option<&oio::Entry>) -> T) -> Result<Vec<T>> {
+    /// The next page that has entries or skimmed keys, or the last.
+    async fn next<T>(&mut self, keep: impl Fn(String, &oio::Entry) -> T) -> Result<Vec<T>> {
         let mut kept = Vec::new();
-        while kept.is_empty() && self.more {
+        while kept.is_empty() && self.more && self.gate.state.lock().skimmed.as_ref().is_none_or(Vec::is_empty) {
             self.read_page(&keep, &mut kept).await.map_err(|error| {
                 let error = error.context(format!("cannot list {}", self.shown));
                 match error.kind {
@@ -182,11 +181,7 @@ impl Pages {
         Ok(kept)
     }
 
-    async fn read_page<T>(
-        &mut self,
-        keep: &impl Fn(String, Option<&oio::Entry>) -> T,
-        kept: &mut Vec<T>,
-    ) -> Result<()> {
+    async fn read_page<T>(&mut self, keep: &impl Fn(String, &oio::Entry) -> T, kept: &mut Vec<T>) -> Result<()> {
         let lister = self.lister.as_mut().map_err(|error| error.clone())?;
         let mut backoff = Backoff::new();
         self.gate.state.lock().open = true;
@@ -195,7 +190,7 @@ impl Pages {
                 Ok(None) => break false,
                 Ok(Some(entry)) => {
                     let key = if entry.path() == "/" { "" } else { entry.path() };
-                    kept.push(keep(relative(key.to_owned(), &self.prefix)?, Some(&entry)));
+                    kept.push(keep(relative(key.to_owned(), &self.prefix)?, &entry));
                     continue;
                 }
                 Err(error) => error,
@@ -215,9 +210,7 @@ impl Pages {
             self.gate.state.lock().open = true;
         };
         let mut state = self.gate.state.lock();
-        for key in state.skimmed.as_mut().map(std::mem::take).unwrap_or_default() {
-            kept.push(keep(relative(key, &self.prefix)?, None));
-        }
+
         if let Some(request) = state.last_request.take() {
             *state.answered.entry(request).or_default() += 1;
         }
@@ -228,7 +221,11 @@ impl Pages {
 #[async_trait]
 impl Listing for Pages {
     async fn next_page(&mut self) -> Result<Page> {
-        let paths = self.next(|path, _| path).await?;
+        let mut paths = self.next(|path, _| path).await?;
+        let skimmed = self.gate.state.lock().skimmed.as_mut().map(std::mem::take);
+        for key in skimmed.unwrap_or_default() {
+            paths.push(relative(key, &self.prefix)?);
+        }
         Ok(Page { paths, dangling: Vec::new(), more: self.more })
     }
 }
