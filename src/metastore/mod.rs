@@ -23,7 +23,7 @@ use paimon::spec::Schema;
 pub use registration::{Details, Outcome, PartitionPage, Registration, Statistics};
 pub use rest::RestMetastore;
 
-pub use types::{has_blob, sql_type};
+pub use types::{has_blob, plain_type, sql_type};
 
 use crate::error::{Error, Result, err};
 use crate::metrics::Traffic;

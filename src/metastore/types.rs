@@ -1,8 +1,29 @@
 //! Paimon's types as SQL spells them.
 
-use paimon::spec::{DataType, VarCharType};
+use paimon::spec::{
+    BinaryType, CharType, DataType, DecimalType, LocalZonedTimestampType, TimeType, TimestampType, VarBinaryType,
+    VarCharType,
+};
 
+use crate::error::{Result, err};
 use crate::text::sql_name;
+
+/// A type with no fields, from Paimon's own spelling. The crate's parser checks no bounds; its constructors do.
+pub fn plain_type(spelled: &str) -> Result<DataType> {
+    let parsed = serde_json::from_value(spelled.into()).map_err(|error| err!(Invalid, "{error}"))?;
+    match &parsed {
+        DataType::Decimal(it) => DecimalType::new(it.precision(), it.scale()).map(drop),
+        DataType::Char(it) => CharType::new(it.length()).map(drop),
+        DataType::VarChar(it) => VarCharType::new(it.length()).map(drop),
+        DataType::Binary(it) => BinaryType::new(it.length()).map(drop),
+        DataType::VarBinary(it) => VarBinaryType::new(it.length()).map(drop),
+        DataType::Time(it) => TimeType::new(it.precision()).map(drop),
+        DataType::Timestamp(it) => TimestampType::new(it.precision()).map(drop),
+        DataType::LocalZonedTimestamp(it) => LocalZonedTimestampType::new(it.precision()).map(drop),
+        _ => Ok(()),
+    }?;
+    Ok(parsed)
+}
 
 /// Without `NOT NULL`.
 pub fn sql_type(data_type: &DataType) -> String {

@@ -6,7 +6,8 @@ use datafusion::sql::sqlparser::ast::{
 use paimon::spec::{ArrayType, DataField, DataType, MapType, RowType, VarCharType};
 
 use super::parse::fold;
-use crate::error::{Result, bail, err};
+use crate::error::{Result, bail};
+use crate::metastore::plain_type;
 
 pub struct Column {
     pub name: String,
@@ -42,7 +43,7 @@ fn paimon_type(sql: &ast::DataType) -> Result<DataType> {
         _ => None,
     };
     let string = || DataType::VarChar(VarCharType::string_type());
-    // Paimon's own spelling, whose parser checks the bounds.
+    // Into Paimon's spelling.
     let spelled = match sql {
         Sql::Bool | Sql::Boolean => "BOOLEAN".to_owned(),
         Sql::TinyInt(_) => "TINYINT".to_owned(),
@@ -96,5 +97,5 @@ fn paimon_type(sql: &ast::DataType) -> Result<DataType> {
             "the type {other} is not supported. Use one such as STRING, BIGINT, DOUBLE, DATE or TIMESTAMP."
         ),
     };
-    serde_json::from_value(spelled.into()).map_err(|error| err!(Invalid, "{sql} is not a valid type: {error}"))
+    plain_type(&spelled).map_err(|error| error.context(format!("{sql} is not a valid type")))
 }

@@ -1,9 +1,10 @@
 //! Reads Hive's type names, such as `map<string,array<decimal(9,2)>>`, and Spark's schemas.
 
-use paimon::spec::{ArrayType, DataField, DataType, DecimalType, MapType, RowType, VarCharType};
+use paimon::spec::{ArrayType, DataField, DataType, MapType, RowType, VarCharType};
 use serde_json::Value;
 
 use super::Column;
+use crate::metastore::plain_type;
 
 const DEEPEST: usize = 32;
 
@@ -18,9 +19,10 @@ fn nested(text: &str, last_id: &mut i32, depth: usize) -> Option<DataType> {
     let Some((kind, inside)) = text.strip_suffix('>').and_then(|text| text.split_once('<')) else { return plain(text) };
     Some(match (kind.trim(), members(inside).as_slice()) {
         ("array", [element]) => DataType::Array(ArrayType::new(nested(element, last_id, depth)?)),
-        ("map", [key, value]) => {
-            DataType::Map(MapType::new(nested(key, last_id, depth)?, nested(value, last_id, depth)?))
-        }
+        ("map", [key, value]) => DataType::Map(MapType::new(
+            nested(key, last_id, depth)?.copy_with_nullable(false).ok()?,
+            nested(value, last_id, depth)?,
+        )),
         ("struct", members) => {
             let field = |member: &&str| {
                 let member = member.trim();
@@ -69,11 +71,11 @@ fn plain(text: &str) -> Option<DataType> {
         ("char" | "varchar", _) => format!("{}({size})", kind.trim().to_ascii_uppercase()),
         ("decimal" | "numeric", digits) => {
             let (precision, scale) = digits.unwrap_or((if size.is_empty() { "10" } else { &size }, "0"));
-            return DecimalType::new(precision.parse().ok()?, scale.parse().ok()?).ok().map(DataType::Decimal);
+            format!("DECIMAL({precision}, {scale})")
         }
         _ => return None,
     };
-    serde_json::from_value(spelled.into()).ok()
+    plain_type(&spelled).ok()
 }
 
 /// The columns of the JSON schema that Spark keeps among a table's parameters.
