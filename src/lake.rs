@@ -166,20 +166,6 @@ pub struct Directory {
     pub location: String,
 }
 
-impl Directory {
-    /// Such a location lists as empty, and its rows must not go missing in silence.
-    pub async fn refuse_a_file(&self) -> Result<()> {
-        if !self.path.is_empty() && self.store.is_file(self.path.trim_end_matches('/')).await? {
-            bail!(
-                Refused,
-                "the location {} is a file. Give its partition a directory, with SET LOCATION.",
-                self.location
-            );
-        }
-        Ok(())
-    }
-}
-
 impl Files {
     pub fn at(&self, path: &str) -> Directory {
         let location = join(&self.table.info.location, path);
@@ -207,6 +193,15 @@ impl Files {
             Place::Outside(location) => self.elsewhere(&location).map(Some),
             Place::Unknown => Ok(None),
         }
+    }
+
+    /// Such a location lists as empty, and its rows must not go missing in silence.
+    pub async fn refuse_a_file(&self, directory: &Directory) -> Result<()> {
+        let Directory { store, path, location } = self.elsewhere(&Location::parse(&directory.location)?)?;
+        if !path.is_empty() && store.is_file(path.trim_end_matches('/')).await? {
+            bail!(Refused, "the location {location} is a file. Set it to a directory that holds the file.");
+        }
+        Ok(())
     }
 
     fn stored(&self, text: &str) -> Result<Directory> {

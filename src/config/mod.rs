@@ -70,7 +70,8 @@ impl Settings {
 
         let mut roots = if flags.allow_root.is_empty() { file.allow_root } else { flags.allow_root };
         if roots.is_empty() {
-            let with_own_warehouse = catalogs.values().filter(|catalog| catalog.kind.has_own_warehouse());
+            // A REST catalog's warehouse is a name.
+            let with_own_warehouse = catalogs.values().filter(|catalog| catalog.kind != CatalogKind::Rest);
             roots = with_own_warehouse.filter_map(|catalog| catalog.options.get("warehouse").cloned()).collect();
         }
         let allowed_roots =

@@ -16,7 +16,8 @@ use crate::partition::Selection;
 use crate::storage::Options;
 
 const UNMANAGED: &str = "it is in a filesystem catalog, which registers no partitions. \
-                         Repair applies to the tables of every other kind of catalog.";
+                         Repair applies to the format tables of a REST catalog or the embedded one, and to \
+                         Hive Metastore and Glue.";
 
 pub struct FilesystemMetastore {
     catalog: FileSystemCatalog,

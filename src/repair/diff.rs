@@ -138,3 +138,70 @@ impl Comparison<'_> {
         paths
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::survey::Findings;
+    use super::*;
+
+    const ROOT: &str = "s3://b/t";
+    /// Each directory, with the name of its values.
+    const DIRECTORIES: [(&str, &str); 7] = [
+        ("k=a", "k=a"),
+        ("K=a", "k=a"),
+        ("k=%61", "k=a"),
+        ("k=b", "k=b"),
+        ("K=b", "k=b"),
+        ("K=c", "k=c"),
+        ("k=d", "k=d"),
+    ];
+
+    fn path_of(partition: &Registration) -> String {
+        partition.location().map_or(partition.name.as_str(), |text| text.trim_start_matches("s3://b/t/")).to_owned()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn each_directory_is_read_once_or_reported_and_none_loses_its_partition(
+            existing in prop::sample::subsequence(&DIRECTORIES[..], 0..=7),
+            registered in prop::collection::btree_map("k=[a-e]", "[kK]=([a-e]|%61)|\\.\\./x", 0..5),
+        ) {
+            let mut findings = Findings::default();
+            for &(path, name) in &existing {
+                if path == name {
+                    findings.found.push(path.to_owned());
+                } else {
+                    findings.spellings.entry(name.to_owned()).or_default().push(path.to_owned());
+                }
+            }
+            findings.settle();
+            let is_foreign = |path: &str, name: &str| DIRECTORIES.iter().any(|it| it.0 == path && it.1 != name);
+            let foreign = registered.iter().filter(|(name, path)| is_foreign(path, name));
+            let claims: Claims = foreign.map(|(name, path)| (path.clone(), name.clone())).collect();
+            let partitions = registered.iter().map(|(name, path)| Comparison::at(ROOT, name.clone(), path)).collect();
+            let root = Location::parse(ROOT).unwrap();
+            let comparison = Comparison { root: &root, root_text: ROOT, spellings: findings.spellings, claims: &claims };
+            let diff = comparison.diff(findings.found, partitions);
+
+            let mut accounted: Vec<String> = diff.new.iter().chain(&diff.kept).map(path_of).collect();
+            accounted.extend(diff.spare.iter().map(|spare| spare.path.clone()));
+            accounted.sort();
+            let on_disk: BTreeSet<&str> = existing.iter().map(|(path, _)| *path).collect();
+            prop_assert_eq!(accounted, Vec::from_iter(on_disk));
+
+            let taken: Vec<&String> = registered.values().collect();
+            let targets = diff.astray.iter().filter_map(|astray| astray.target.clone());
+            prop_assert!(diff.new.iter().map(path_of).chain(targets).all(|path| !taken.contains(&&path)));
+            let droppable = diff.astray.iter().filter(|astray| !astray.has_directory).map(|astray| &astray.partition);
+            let has_directory = |partition: &Registration| existing.iter().any(|(_, name)| *name == partition.name);
+            prop_assert!(!diff.gone.iter().chain(droppable).any(has_directory));
+        }
+    }
+}

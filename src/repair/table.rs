@@ -55,7 +55,9 @@ pub async fn repair(turn: &mut Turn<'_>, request: &Request, state: &SessionState
         count_whole_table: options.counts_whole_table(),
     };
     let picture = run.stop.or_stopped(discovery.run()).await?;
-    Repair { request, table: &table, layout, options, files }.reconcile(turn, picture).await
+    let repair = Repair { request, table: &table, layout, options, files };
+    let plan = repair.plan(turn, picture).await?;
+    repair.carry_out(turn, plan).await
 }
 
 fn check_skipped(turn: &mut Turn<'_>, request: &Request) -> Result<()> {
@@ -74,14 +76,30 @@ fn check_skipped(turn: &mut Turn<'_>, request: &Request) -> Result<()> {
     ))
 }
 
+/// The changes that the listings call for, in this run's mode.
+struct Plan {
+    new: Vec<Registration>,
+    kept: Vec<Registration>,
+    /// Each as it is, and in `moved` as it will be.
+    moving: Vec<Registration>,
+    moved: Vec<Registration>,
+    /// In ADD too, where they stay.
+    gone: Vec<Registration>,
+}
+
 impl Repair<'_> {
-    async fn reconcile(&self, turn: &mut Turn<'_>, picture: Picture) -> Result<()> {
+    fn lookout(&self) -> Lookout<'_> {
+        Lookout { files: &self.files, layout: &self.layout, concurrency: self.table.lake.storage.concurrency }
+    }
+
+    /// Reports what is skipped, and makes every check that comes before the first change.
+    async fn plan(&self, turn: &mut Turn<'_>, picture: Picture) -> Result<Plan> {
         let Picture { mut findings, registered, listed, claims, root_exists } = picture;
         let (mode, run) = (self.request.mode, turn.run);
         turn.found = Some(findings.found.len());
         *run.measures.found.lock() += findings.found.len();
         if mode.drops() && !root_exists {
-            return turn.refuse_on(self.missing_root());
+            turn.refuse_on(self.missing_root())?;
         }
         if mode.adds() {
             turn.skipped = self.skipped_rows(&findings, root_exists);
@@ -91,13 +109,12 @@ impl Repair<'_> {
         let (root, root_text) = (&self.files.location, self.table.info.location.as_str());
         let comparison =
             Comparison { root, root_text, spellings: std::mem::take(&mut findings.spellings), claims: &claims };
-        let Diff { mut new, mut kept, mut gone, astray, mut spare } =
+        let Diff { mut new, kept, mut gone, astray, mut spare } =
             comparison.diff(std::mem::take(&mut findings.found), registered);
         new.retain(|_| mode.adds());
-        let lookout =
-            Lookout { files: &self.files, layout: &self.layout, concurrency: self.table.lake.storage.concurrency };
         let (mut moving, mut moved) = (Vec::new(), Vec::new());
         if mode.drops() {
+            let lookout = self.lookout();
             let lost = lookout.keep_absent(astray, |astray| astray.partition.clone(), Absent::OwnLocation);
             for Astray { partition, target, has_directory } in run.stop.or_stopped(lost).await? {
                 if let Some(path) = target.filter(|_| mode == Mode::Sync) {
@@ -117,6 +134,12 @@ impl Repair<'_> {
         if mode.drops() {
             self.check_drops(turn, gone.len(), listed)?;
         }
+        Ok(Plan { new, kept, moving, moved, gone })
+    }
+
+    async fn carry_out(&self, turn: &mut Turn<'_>, plan: Plan) -> Result<()> {
+        let Plan { mut new, mut kept, moving, mut moved, mut gone } = plan;
+        let (mode, run, lookout) = (self.request.mode, turn.run, self.lookout());
         let staying = kept.iter().chain(&moved).chain(gone.iter().filter(|_| !mode.drops()));
         let names = new.iter().chain(staying.filter(|_| !new.is_empty())).map(|partition| partition.name.as_str());
         let warnings = Warnings::new(&self.layout, names);

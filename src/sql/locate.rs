@@ -14,7 +14,7 @@ pub struct Locator<'a> {
 }
 
 impl Locator<'_> {
-    /// A partition at the location `text`, in the form that the catalog keeps. `others` are the table's other partitions.
+    /// A partition at the location `text`, as the catalog keeps it. `others` are the table's other partitions.
     pub fn registration(&self, partition: String, text: &str, others: &[Registration]) -> Result<Registration> {
         if self.layout.conventions.stores_locations {
             let location = self.stored_location(text)?;

@@ -85,7 +85,7 @@ impl Engine {
         caller.require_table(&path.catalog, &path.name)?;
         let table = self.lake().describe(path).await?;
         Ok(match &table.info.reader {
-            Reader::None(reason) => bail!(Unsupported, "cannot read or write {}: {reason}", path.name),
+            Reader::None(reason) => bail!(Unsupported, "cannot query {}: {reason}", path.name),
             Reader::Paimon if !table.info.is_format_table() => {
                 Arc::new(PaimonTableProvider::try_new(table.catalog.metastore.load(&table.info).await?)?)
             }

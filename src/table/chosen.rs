@@ -58,8 +58,10 @@ impl Chosen {
             None => self.files.of(&self.layout, partition)?,
         };
         let mut files = directory.store.data_files(&directory.path).await?;
-        if files.is_empty() && partition.location().is_some() {
-            directory.refuse_a_file().await?;
+        // Glue's crawlers make tables of single files.
+        let may_be_a_file = partition.location().is_some() || partition.name.is_empty();
+        if files.is_empty() && may_be_a_file && self.layout.conventions.stores_locations {
+            self.files.refuse_a_file(&directory).await?;
         }
         // Hive leaves empty files, which are not valid in any format with a footer.
         files.retain(|file| file.bytes > 0);

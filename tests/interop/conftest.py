@@ -5,6 +5,7 @@ import pytest
 import harness
 import hive
 import servers
+from catalogs import catalog, db, glue, t  # noqa: F401 - fixtures
 from compaction import copy_of, originals, pypaimon  # noqa: F401 - fixtures
 
 

@@ -1,13 +1,11 @@
 """What a user sees alike on every catalog: embedded, REST, Hive Metastore and Glue."""
 
-# ruff: noqa: F811 - imported fixtures
-
 from datetime import date
 
 import pyarrow as pa
 import pytest
 
-from catalogs import actions, catalog, db, on, parquet, t  # noqa: F401 - fixtures
+from catalogs import actions, on, parquet
 from operations import run_id_in
 from test_cases import COLUMNS
 

@@ -1,14 +1,12 @@
 """What is Glue's own: its batches and pages, and its ways of failing."""
 
-# ruff: noqa: F811 - imported fixtures
-
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
-from catalogs import COLUMNS, Database, actions, catalog, db, glue, on, t  # noqa: F401 - fixtures
+from catalogs import COLUMNS, Database, actions, on
 from glue import error
 from operations import run_id_in
 
@@ -331,3 +329,9 @@ def test_a_table_with_no_descriptor_is_listed_and_refused(glue, db):
     glue.client.create_table(DatabaseName=db.name, TableInput=definition)
     assert db.server.column(f"SHOW TABLES FROM {db.name}", "table_name") == ["bare"]
     assert "location" in db.server.error(f"MSCK REPAIR TABLE {db.name}.bare")
+
+
+def test_a_crawlers_table_of_one_file_does_not_read_as_empty(db, t):
+    t.write("v1")
+    single = db.table("single", keys={}, Location=t.url("v1/part.parquet"))
+    assert "is a file" in db.server.error(f"SELECT * FROM {single.name}")

@@ -1,13 +1,11 @@
 """How a gateway is pointed at Glue: credentials and their signatures, the region and the catalog id."""
 
-# ruff: noqa: F811 - imported fixtures
-
 import os
 
 import pytest
 from botocore.credentials import Credentials
 
-from catalogs import catalog, db, glue, on, t  # noqa: F401 - fixtures
+from catalogs import on
 from glue import KEYS
 from operations import lakemend, serve
 from servers import free_port

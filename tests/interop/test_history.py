@@ -439,7 +439,7 @@ def test_the_served_catalog_keeps_to_roles_patterns_and_ceilings(tmp_path):
 
 
 READ_WITH_PYPAIMON = """
-import json, sys
+import json, os, sys
 from pypaimon import CatalogFactory
 
 options = {"metastore": "rest", "uri": sys.argv[1], "warehouse": "paimon", "token.provider": "bear"}
@@ -447,7 +447,8 @@ catalog = CatalogFactory.create(options | {"token": sys.stdin.read()})
 builder = catalog.get_table("default.t").new_read_builder()
 rows = builder.new_read().to_arrow(builder.new_scan().plan().splits()).to_pylist()
 listed = [partition.spec["dt"] for partition in catalog.list_partitions_paged("default.t").elements]
-print(json.dumps({"rows": sorted([row["dt"], row["id"]] for row in rows), "listed": listed}))
+print(json.dumps({"rows": sorted([row["dt"], row["id"]] for row in rows), "listed": listed}), flush=True)
+os._exit(0)  # Its reader threads sometimes abort the interpreter's own exit.
 """
 
 

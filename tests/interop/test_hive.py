@@ -217,6 +217,29 @@ def test_a_partition_that_another_client_adds_first_is_not_reported(table, relay
     assert table.values() == ["1", "2"]
 
 
+def test_a_partition_that_the_metastore_passes_over_fails_the_run(table, relay, server):
+    """As one whose database ignores letter case does. Here the partition goes before the answer comes."""
+
+    def pass_over(forward):
+        table.register("1")
+        answer = forward()
+        table.hms.call("drop_partition", *table.id, ["1"], False)
+        return answer
+
+    write_partitions(table.root, 1, 2)
+    relay.once(ADD, pass_over)
+    error = server.error(table.repair)
+    assert "1 partition (dt=1)" in error and "letter case" in error and "1 added" in error
+
+
+def test_a_name_in_another_letter_case_is_refused_and_not_passed_over(table, server):
+    write_partitions(table.root, 1)
+    for target in (f'TABLE {DB}."{table.id[1].upper()}"', f"DATABASE \"{DB.upper()}\" LIKE '{table.id[1]}'"):
+        assert f"Write {table.name}" in server.error(f"MSCK REPAIR {target}")
+    assert "does not exist" in server.error("MSCK REPAIR DATABASE nowhere")
+    assert table.values() == []
+
+
 def test_a_partition_that_another_client_drops_first_is_not_reported(hms, table, relay, server):
     table.register_gone("1")
     table.register_gone("2")

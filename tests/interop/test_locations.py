@@ -1,12 +1,10 @@
 """What changes where the catalog stores each partition's location, as Hive Metastore and Glue do."""
 
-# ruff: noqa: F811 - imported fixtures
-
 from dataclasses import replace
 
 import pytest
 
-from catalogs import Hive, actions, catalog, db, on, parquet, t  # noqa: F401 - fixtures
+from catalogs import Hive, actions, on, parquet
 from servers import free_port
 
 pytestmark = on("hive", "glue")

@@ -1,14 +1,12 @@
 """Which of the tables in a Hive Metastore or Glue are repaired, read or refused, and which statements."""
 
-# ruff: noqa: F811 - imported fixtures
-
 from datetime import date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
-from catalogs import ORC, PARQUET, TEXT, catalog, db, on, parquet, t  # noqa: F401 - fixtures
+from catalogs import ORC, PARQUET, TEXT, on, parquet
 
 pytestmark = on("hive", "glue")
 HUDI = ("org.apache.hudi.hadoop.HoodieParquetInputFormat", *PARQUET[1:])
@@ -85,6 +83,12 @@ def test_an_unpartitioned_table_is_read(db):
     for name in ("a.parquet", "000000_0", "_hidden", ".hidden", "_temporary/0/b.parquet"):
         table.put(name, parquet(id=[1], note=[name]))
     assert table.notes() == ["000000_0", "a.parquet"]
+
+
+def test_a_location_that_is_a_file_does_not_read_as_empty(db, t):
+    t.write("v1")
+    t.located("1", t.url("v1/part.parquet"))
+    assert "is a file" in db.server.error(f"SELECT * FROM {t.name}")
 
 
 def test_files_with_no_extension_and_columns_in_another_case_are_read(db, t):

@@ -114,6 +114,30 @@ fn bad_configuration_names_its_cause_and_no_secret() {
     assert!(!scratch.path().join("lakemend-data").exists());
 }
 
+#[test]
+fn hive_and_glue_options_are_checked_at_the_start() {
+    let check = |options: &str| {
+        let mut command = lakemend();
+        command.args(["serve", "--check"]).env("LAKEMEND_OPTIONS", options);
+        command.env_remove("AWS_REGION").env_remove("AWS_DEFAULT_REGION");
+        command
+    };
+    for good in ["uri=thrift://127.0.0.1:1, thrift://127.0.0.1:2,metastore=HIVE", "metastore=glue,glue.region=x-1"] {
+        assert_eq!(outcome(&mut check(good)).0, 0, "{good}");
+    }
+    for (bad, word) in [
+        ("metastore=hive", "uri"),
+        ("metastore=hive,uri=http://127.0.0.1:1", "thrift://"),
+        ("metastore=hive,uri=thrift://127.0.0.1:1,thrift://127.0.0.1:x", "thrift://"),
+        ("metastore=hive,hive.metastore.sasl.enabled=true", "Kerberos"),
+        ("glue.region=x-1", "metastore=glue"),
+        ("metastore=glue,glue.region=x/y", "region"),
+        ("metastore=glue,glue.region=x-1,glue.access-key=k", "glue.secret-key"),
+    ] {
+        assert_fails(&mut check(bad), 2, &[word]);
+    }
+}
+
 #[tokio::test]
 async fn a_flag_beats_a_variable_and_a_variable_beats_the_file() {
     for (variable, expected) in [(None, "from_file"), (Some("from_variable"), "from_variable")] {

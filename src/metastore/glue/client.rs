@@ -57,7 +57,7 @@ impl Trouble {
             | "ServiceUnavailable"
             | "ServiceUnavailableException" => (Self::Unclear, Kind::Unavailable),
             "EntityNotFoundException" => (Self::Lasting, Kind::NotFound),
-            "InvalidInputException" | "ValidationException" => (Self::Lasting, Kind::Invalid),
+            "InvalidInputException" | "InvalidStateException" | "ValidationException" => (Self::Lasting, Kind::Invalid),
             _ if ["AccessDenied", "Signature", "Token", "UnrecognizedClient"]
                 .iter()
                 .any(|word| code.contains(word)) =>

@@ -28,15 +28,30 @@ struct Batch {
     action: &'static str,
     /// The request's member that holds the items.
     member: &'static str,
-    /// The code of an item that was already as asked.
-    already_so: Option<&'static str>,
+    /// The code of an item that leaves nothing to do.
+    needless: &'static str,
+    /// Whether that is also how an item looks after this write.
+    is_its_effect: bool,
 }
 
-const CREATE: Batch =
-    Batch { action: "BatchCreatePartition", member: "PartitionInputList", already_so: Some("AlreadyExistsException") };
-const UPDATE: Batch = Batch { action: "BatchUpdatePartition", member: "Entries", already_so: None };
-const DELETE: Batch =
-    Batch { action: "BatchDeletePartition", member: "PartitionsToDelete", already_so: Some("EntityNotFoundException") };
+const CREATE: Batch = Batch {
+    action: "BatchCreatePartition",
+    member: "PartitionInputList",
+    needless: "AlreadyExistsException",
+    is_its_effect: true,
+};
+const UPDATE: Batch = Batch {
+    action: "BatchUpdatePartition",
+    member: "Entries",
+    needless: "EntityNotFoundException",
+    is_its_effect: false,
+};
+const DELETE: Batch = Batch {
+    action: "BatchDeletePartition",
+    member: "PartitionsToDelete",
+    needless: "EntityNotFoundException",
+    is_its_effect: true,
+};
 
 pub struct Glue {
     client: Client,
@@ -44,7 +59,9 @@ pub struct Glue {
 }
 
 fn about(table: &TableInfo, member: &str, value: Value) -> Value {
-    json!({"DatabaseName": table.name.database, "TableName": table.name.table, member: value})
+    let mut request = json!({"DatabaseName": table.name.database, "TableName": table.name.table});
+    request[member] = value;
+    request
 }
 
 fn key_of(name: &str) -> Value {
@@ -66,7 +83,13 @@ fn expression(table: &TableInfo, wanted: &Selection) -> Option<String> {
             values.get(level).filter(|value| value.chars().all(is_plain)).map(|value| format!("'{value}'"))
         };
         let values: std::collections::BTreeSet<String> = levels.iter().map(quoted).collect::<Option<_>>()?;
-        (is_plain_text(key) && !values.is_empty()).then(|| format!("{key} IN ({})", Vec::from_iter(values).join(", ")))
+        match Vec::from_iter(values).as_slice() {
+            _ if !is_plain_text(key) => None,
+            [] => None,
+            // A partition index serves `=`, and not `IN`.
+            [value] => Some(format!("{key} = {value}")),
+            values => Some(format!("{key} IN ({})", values.join(", "))),
+        }
     };
     let conditions: Vec<String> = table.schema.partition_keys().iter().enumerate().filter_map(condition).collect();
     Some(conditions.join(" AND ")).filter(|text| (1..=LONGEST_EXPRESSION).contains(&text.len()))
@@ -92,7 +115,7 @@ impl Glue {
 
     async fn page(&self, table: &TableInfo, request: Value) -> Result<(Vec<Entry>, Option<String>)> {
         let page: wire::Partitions = self.client.call("GetPartitions", request, &table.traffic).await?.body;
-        Ok((page.partitions.iter().map(wire::listed_entry).collect(), page.next_token))
+        Ok((page.list.iter().map(wire::listed_entry).collect(), page.next_token))
     }
 
     /// A reply that succeeds may still refuse single items. Those that may pass later are sent again.
@@ -126,8 +149,8 @@ impl Glue {
             let mut worst = Trouble::Lasting;
             for (at, detail) in errors {
                 let (code, said) = (wire::text(&detail["ErrorCode"]), wire::text(&detail["ErrorMessage"]));
-                if batch.already_so == Some(&code) {
-                    outcomes[at] = Outcome::of(in_doubt[at]);
+                if code == batch.needless {
+                    outcomes[at] = Outcome::of(in_doubt[at] && batch.is_its_effect);
                     continue;
                 }
                 let (trouble, kind) = Trouble::of(&code);
@@ -235,7 +258,7 @@ impl Service for Glue {
         loop {
             let (asked, request) = (keys.len(), about(table, "PartitionsToGet", keys.into()));
             let reply: wire::Partitions = self.client.call("BatchGetPartition", request, &table.traffic).await?.body;
-            entries.extend(reply.partitions.iter().map(wire::whole_entry));
+            entries.extend(reply.list.iter().map(wire::whole_entry));
             keys = reply.unprocessed_keys.unwrap_or_default();
             if keys.is_empty() {
                 return Ok(entries);

@@ -32,7 +32,8 @@ pub struct Described {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Partitions {
-    pub partitions: Vec<Value>,
+    #[serde(rename = "Partitions")]
+    pub list: Vec<Value>,
     pub next_token: Option<String>,
     pub unprocessed_keys: Option<Vec<Value>>,
 }

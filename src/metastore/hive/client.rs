@@ -22,7 +22,8 @@ const IDLE_TIME: Duration = Duration::from_secs(30);
 const MOST_IDLE: usize = 16;
 /// The field of a result that holds what the call returns. The others hold its exceptions.
 pub const RETURNED: i16 = 0;
-pub const UNSUPPORTED_TRANSPORTS: &str = "lakemend speaks plain Thrift only: a metastore that asks for Kerberos or other SASL, TLS, HTTP or framing is not supported.";
+pub const UNSUPPORTED_TRANSPORTS: &str = "lakemend speaks plain Thrift only: a metastore that asks for \
+                                          Kerberos or other SASL, TLS, HTTP or framing is not supported.";
 
 /// A call that is harmless to send twice.
 pub struct Method {

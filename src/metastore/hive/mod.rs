@@ -147,11 +147,13 @@ impl Service for Hive {
     }
 
     async fn tables(&self, database: &str) -> Result<Vec<String>> {
+        let arguments = [(1, database.into())].into();
+        let tables = self.client.call(&TABLES, arguments, &Traffic::default()).await?.result.texts(RETURNED);
         // Of a database that it does not have, the metastore may say that it is empty.
-        if !self.databases().await?.iter().any(|known| known == database) {
+        if tables.is_empty() && !self.databases().await?.iter().any(|known| known == database) {
             return Err(database_not_found(database));
         }
-        Ok(self.client.call(&TABLES, [(1, database.into())].into(), &Traffic::default()).await?.result.texts(RETURNED))
+        Ok(tables)
     }
 
     async fn table(&self, name: &TableName, traffic: &Traffic) -> Result<TableRecord> {
@@ -203,15 +205,25 @@ impl Service for Hive {
         let fields = about(&table.name, [(3, records(table, entries)?), if_not_exists, need_result]);
         let reply = self.client.call(&ADD, request(fields), &table.traffic).await?;
         let names: Vec<String> = entries.iter().map(|entry| entry.name(table).unwrap_or_default()).collect();
-        // After a lost reply, "it was already there" may be this run's own doing.
-        let added = if reply.follows_lost_reply {
-            by_name(table, self.details(table, Value::texts(&names)).await?.records(RETURNED).map(listed_entry))
-        } else {
-            by_name(table, reply.result.record(RETURNED).records(1).map(listed_entry))
-        };
-        let outcome = |name: &String| match added.get(name) {
-            Some(entry) => statistics_in(&entry.parameters).map_or(Outcome::Changed, Outcome::Measured),
-            None => Outcome::Unchanged,
+        let added = by_name(table, reply.result.record(RETURNED).records(1).map(listed_entry));
+        let passed_over: Vec<&String> = names.iter().filter(|name| !added.contains_key(*name)).collect();
+        let mut present = Ok(HashMap::new());
+        if !passed_over.is_empty() {
+            let found = self.details(table, Value::texts(&passed_over)).await;
+            present = found.map(|found| by_name(table, found.records(RETURNED).map(listed_entry)));
+        }
+        let as_added = |entry: &Entry| statistics_in(&entry.parameters).map_or(Outcome::Changed, Outcome::Measured);
+        let outcome = |name: &String| match (added.get(name), present.as_ref().map(|present| present.get(name))) {
+            (Some(entry), _) => as_added(entry),
+            // That it was already there may be this run's own doing.
+            (None, Ok(Some(entry))) if reply.follows_lost_reply => as_added(entry),
+            (None, Ok(Some(_))) => Outcome::Unchanged,
+            (None, Ok(None)) => Outcome::Failed(err!(
+                Refused,
+                "the metastore neither added it nor has it. Its database may take the name for another \
+                 partition's, as one that ignores letter case does. Merge the two directories."
+            )),
+            (None, Err(error)) => Outcome::Failed(error.clone()),
         };
         Ok(names.iter().map(outcome).collect())
     }

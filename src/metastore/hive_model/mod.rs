@@ -176,8 +176,8 @@ impl<S: Service> Metastore for HiveModel<S> {
         // The catalog answers to other spellings too, but rights, turns and the history go by one name.
         if record.name != *name {
             return Err(err!(
-                NotFound,
-                "table {name} does not exist under that spelling. Write {}.",
+                Invalid,
+                "the catalog spells the name of {name} in another way. Write {}.",
                 record.name.sql()
             ));
         }
