@@ -24,7 +24,6 @@ import spark
 MIN_SPEEDUP = 2
 #: The metastore is the limit if it kept this much of a core busy all through lakemend's runs.
 BUSY = 0.9
-WARM_UP_PARTITIONS = 1000
 #: The tables stay, so the metastore grows, and its code gets faster with use. This order favours neither.
 ORDER = ["lakemend", "Spark", "Spark", "lakemend"]
 
@@ -109,10 +108,10 @@ def main() -> int:
         harness.gateway(metastore.options) as gateway,
     ):
         bench = Bench(metastore, session, gateway)
-        small = write_tree(Path(scratch, "small"), min(partitions, WARM_UP_PARTITIONS))
         root = write_tree(Path(scratch, "table"), partitions)
+        # The metastore spends most of its first 40,000 adds on compiling itself.
         for system, measure in zip(ORDER, [False, False, True, True], strict=True):
-            bench.run(system, small, measure)
+            bench.run(system, root, measure)
         print("| Statistics | Run by | Time | CPU: metastore | CPU: lakemend | CPU: Spark |")
         print("|---|---|--:|--:|--:|--:|")
         for label, runs in results.items():
