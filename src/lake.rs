@@ -243,7 +243,6 @@ impl Files {
                 partition.name
             );
         }
-        let store = self.table.lake.storage.open(&decoded, &self.options, &self.table.info.traffic)?;
-        Ok(Directory { store, path: String::new(), location: decoded.to_string() })
+        self.elsewhere(&decoded)
     }
 }

@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use futures::stream::{self, BoxStream, StreamExt};
 
-use crate::error::{Result, bail, err, with_causes};
+use crate::error::{Error, Result, bail, err, with_causes};
 
 const RETRIES: usize = 7;
 /// A rate limit lifts only when callers have held back for a while.
@@ -26,6 +26,15 @@ pub fn http_client(timeout: Duration) -> Result<reqwest::Client> {
     // A machine with no certificate store can still reach plain HTTP servers.
     let client = builder().build().or_else(|_| builder().tls_certs_only([]).build());
     client.map_err(|error| err!(Internal, "cannot set up HTTP: {}", with_causes(&error)))
+}
+
+/// How one attempt at a request failed.
+pub struct Failure {
+    pub error: Error,
+    /// Another attempt may succeed.
+    pub passing: bool,
+    pub may_have_applied: bool,
+    pub timed_out: bool,
 }
 
 /// The waits between the attempts at one request.

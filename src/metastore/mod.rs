@@ -25,7 +25,7 @@ pub use rest::RestMetastore;
 
 pub use types::{has_blob, plain_type, sql_type};
 
-use crate::error::{Error, Result, err};
+use crate::error::{Error, Kind, Result, err};
 use crate::metrics::Traffic;
 use crate::partition::{Conventions, Layout, Selection};
 use crate::storage::Options;
@@ -158,6 +158,11 @@ impl fmt::Display for TableName {
 
 pub fn database_not_found(database: &str) -> Error {
     err!(NotFound, "database {database} does not exist. SHOW DATABASES lists those that do.")
+}
+
+/// Puts our own words for a missing table or database in place of the catalog's.
+fn or_missing(error: Error, missing: impl FnOnce() -> Error) -> Error {
+    if error.kind == Kind::NotFound { missing() } else { error }
 }
 
 /// Names become segments of URLs and paths.

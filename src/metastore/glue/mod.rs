@@ -12,7 +12,7 @@ use paimon::spec::DataType;
 use serde_json::{Value, json};
 
 use super::hive_model::{Entry, HiveModel, Service, TableRecord};
-use super::{Outcome, TableInfo, TableName, database_not_found};
+use super::{Outcome, TableInfo, TableName, database_not_found, or_missing};
 use crate::error::{Error, Kind, Result, bail, err};
 use crate::metrics::{self, Traffic};
 use crate::net::paged;
@@ -193,14 +193,13 @@ impl Service for Glue {
 
     async fn tables(&self, database: &str) -> Result<Vec<String>> {
         let listed = self.names("GetTables", &json!({"DatabaseName": database})).await;
-        listed.map_err(|error| if error.kind == Kind::NotFound { database_not_found(database) } else { error })
+        listed.map_err(|error| or_missing(error, || database_not_found(database)))
     }
 
     async fn table(&self, name: &TableName, traffic: &Traffic) -> Result<TableRecord> {
         let request = json!({"DatabaseName": name.database, "Name": name.table});
         let reply = self.client.call::<wire::Described>("GetTable", request, traffic).await;
-        let table =
-            reply.map_err(|error| if error.kind == Kind::NotFound { name.not_found() } else { error })?.body.table;
+        let table = reply.map_err(|error| or_missing(error, || name.not_found()))?.body.table;
         let storage = &table[wire::DESCRIPTOR];
         // Through a resource link, the record has the names of its target.
         let own = |member: &str, asked: &str| {

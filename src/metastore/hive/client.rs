@@ -14,7 +14,7 @@ use thrift::protocol::{
 use super::thrift::{Struct, Value};
 use crate::error::{Error, Kind, Result, bail, err};
 use crate::metrics::{Service, Traffic};
-use crate::net::Backoff;
+use crate::net::{Backoff, Failure};
 
 const DEFAULT_PORT: u16 = 9083;
 /// Load balancers forget a quiet connection without a word, some after a minute.
@@ -51,13 +51,6 @@ struct Server {
     address: String,
     timeout: Duration,
     idle: Mutex<Vec<(TcpStream, Instant)>>,
-}
-
-struct Failure {
-    error: Error,
-    passing: bool,
-    may_have_applied: bool,
-    timed_out: bool,
 }
 
 fn address_of(uri: &str) -> Option<String> {

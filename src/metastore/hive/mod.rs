@@ -16,9 +16,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt};
 
 use self::thrift::{Struct, Value};
-use super::hive_model::{Column, Entry, HiveModel, Service, TableRecord, statistics_in};
-use super::{Outcome, TableInfo, TableName, database_not_found};
-use crate::error::{Error, Kind, Result, err};
+use super::hive_model::{Column, Entry, HiveModel, Service, TableRecord, by_name, statistics_in};
+use super::{Outcome, TableInfo, TableName, database_not_found, or_missing};
+use crate::error::{Error, Result, err};
 use crate::metrics::Traffic;
 use crate::partition::{HIVE_NULL_NAME, Selection};
 use crate::storage::Options;
@@ -121,10 +121,6 @@ fn records(table: &TableInfo, entries: &[Entry]) -> Result<Value> {
     entries.iter().map(record).collect::<Result<_>>().map(Value::records)
 }
 
-fn by_name(table: &TableInfo, entries: impl IntoIterator<Item = Entry>) -> HashMap<String, Entry> {
-    entries.into_iter().filter_map(|entry| Some((entry.name(table)?, entry))).collect()
-}
-
 impl Hive {
     /// Checks the options, and sends nothing.
     pub fn open(options: Options, timeout: Duration, calls_at_once: usize) -> Result<HiveModel<Self>> {
@@ -159,7 +155,7 @@ impl Service for Hive {
     async fn table(&self, name: &TableName, traffic: &Traffic) -> Result<TableRecord> {
         let capabilities = Value::record([(1, Value::List(TType::I32, vec![Value::I32(KNOWS_INSERT_ONLY_TABLES)]))]);
         let reply = self.client.call(&TABLE, request(about(name, [(3, capabilities)])), traffic).await;
-        let reply = reply.map_err(|error| if error.kind == Kind::NotFound { name.not_found() } else { error })?;
+        let reply = reply.map_err(|error| or_missing(error, || name.not_found()))?;
         let table = reply.result.record(RETURNED).record(1);
         let storage = table.record(field::table::DESCRIPTOR);
         let column = |column: &Struct| Column {

@@ -45,6 +45,10 @@ impl Entry {
     }
 }
 
+pub fn by_name(table: &TableInfo, entries: impl IntoIterator<Item = Entry>) -> HashMap<String, Entry> {
+    entries.into_iter().filter_map(|entry| Some((entry.name(table)?, entry))).collect()
+}
+
 /// The calls of one such catalog. Each write answers for every item of its batch, in order.
 #[async_trait]
 pub trait Service: Send + Sync {
@@ -108,10 +112,8 @@ impl<S: Service> HiveModel<S> {
     /// The record of each partition of a batch, if it is still registered.
     async fn current(&self, table: &TableInfo, batch: &[Registration]) -> Result<Vec<Option<Entry>>> {
         let names: Vec<&str> = batch.iter().map(|partition| partition.name.as_str()).collect();
-        let entries = self.service.fetch(table, &names).await?;
-        let mut by_name: HashMap<String, Entry> =
-            entries.into_iter().filter_map(|entry| Some((entry.name(table)?, entry))).collect();
-        Ok(names.into_iter().map(|name| by_name.remove(name)).collect())
+        let mut entries = by_name(table, self.service.fetch(table, &names).await?);
+        Ok(names.into_iter().map(|name| entries.remove(name)).collect())
     }
 
     /// These catalogs can only replace a whole record, so each is read first. `edit` says whether it changed one.

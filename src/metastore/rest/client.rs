@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Kind, Result, err, with_causes};
 use crate::metrics::{Service, Traffic};
-use crate::net::Backoff;
+use crate::net::{Backoff, Failure};
 use crate::text::is_secret;
 
 pub struct Client {
@@ -51,13 +51,6 @@ pub struct Reply {
     pub body: Bytes,
     /// An earlier attempt may have taken effect.
     pub follows_lost_reply: bool,
-}
-
-struct Failure {
-    error: Error,
-    passing: bool,
-    may_have_applied: bool,
-    timed_out: bool,
 }
 
 impl Client {

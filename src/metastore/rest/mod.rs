@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Capabilities, MANAGED_OPTION, Metastore, Outcome, Pages, PartitionPage, Reader, Registration, TableInfo, TableName,
-    database_not_found, wire,
+    database_not_found, or_missing, wire,
 };
 use crate::error::{Error, Kind, Result, err};
 use crate::metrics::Traffic;
@@ -138,10 +138,6 @@ impl RestMetastore {
             None => error,
         }
     }
-}
-
-fn or_missing(error: Error, missing: impl FnOnce() -> Error) -> Error {
-    if error.kind == Kind::NotFound { missing() } else { error }
 }
 
 fn why_unmanaged(table: &TableInfo) -> Option<String> {
