@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::Mutex;
 
@@ -48,6 +49,8 @@ impl Database {
             let mut connection = Connection::open(path)?;
             connection
                 .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+            // Without this, SQLite plans a cached statement again whenever its bound values change.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             for (version, migration) in (1_i64..).zip(migrations).skip(version_of(&connection)?) {
                 let transaction = connection.transaction()?;
                 transaction.execute_batch(migration)?;

@@ -1,7 +1,7 @@
 //! Implements the default catalog, which is a SQLite database behind the Paimon REST protocol.
 //!
-//! Even the gateway reaches it over HTTP, because the `paimon` crate has no other way to use catalog-managed
-//! partitions. As a result, embedded and external catalogs share one code path, and other engines can be served too.
+//! Even the gateway uses that protocol, because the `paimon` crate knows no other. As a result, embedded and external
+//! catalogs share one code path, and other engines can be served too.
 
 mod alter;
 mod claims;
@@ -106,7 +106,7 @@ impl Embedded {
     }
 }
 
-/// Completes the migration to schema version 2, whose columns SQL cannot compute. It is one transaction, and a table
+/// Completes the second migration, whose columns SQL cannot compute. It is one transaction, and a table
 /// that has a `resolved_location` is done.
 fn fill_indexed_columns(transaction: &rusqlite::Transaction, places: &LocationSettings) -> Result<()> {
     let mut unfilled = transaction.prepare("SELECT database, name FROM tables WHERE resolved_location IS NULL")?;

@@ -45,8 +45,8 @@ async fn serve_to_self(embedded: &Embedded, settings: &CatalogSettings, environm
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
     let (uri, token) = (format!("http://{}", listener.local_addr().map_err(failed)?), new_token());
     let router = embedded::router(embedded.clone(), &settings.name, Arc::new(SingleToken::new(&token)));
-    tokio::spawn(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).into_future());
+    tokio::spawn(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router.clone()).into_future());
 
-    let client = open_embedded(&settings.name, settings.options.clone(), uri, token, environment)?;
+    let client = open_embedded(&settings.name, settings.options.clone(), router, uri, token, environment)?;
     Ok(Catalog { locations: Some(Arc::new(embedded.clone())), warehouse: settings.own_warehouse(), ..client })
 }

@@ -2,21 +2,20 @@
 //! replies.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
+use axum::Router;
 use bytes::Bytes;
-use futures::future::OptionFuture;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use paimon::Options;
 use paimon::api::{AuthProviderFactory, RESTAuthFunction, RESTAuthParameter, RESTUtil};
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
+use tower::ServiceExt;
 
 use crate::error::{Error, Kind, Result, RetryStatus, bail, err};
 use crate::metrics::{Backend, RequestCounters};
 use crate::net::{is_transient_status, transport_error};
-use crate::query_threads::{is_query_thread, on_server};
+use crate::query_threads::on_server;
 use crate::retry::{Reply, RetryPolicy};
 use crate::secrets::is_secret;
 
@@ -27,7 +26,8 @@ pub struct Client {
     shown: String,
     signer: RESTAuthFunction,
     secrets: Vec<String>,
-    query_calls: Option<Arc<Semaphore>>,
+    /// The routes of a catalog in this process. Calling them directly saves a query a third of its fixed cost.
+    local: Option<Router>,
 }
 
 pub struct Call<'a> {
@@ -61,7 +61,7 @@ impl<'a> Call<'a> {
 pub struct Refusal(String);
 
 impl Client {
-    pub fn new(http: reqwest::Client, options: &Options) -> Result<Self> {
+    pub fn new(http: reqwest::Client, local: Option<Router>, options: &Options) -> Result<Self> {
         let uri = options.get("uri").map_or("", |uri| uri.trim().trim_end_matches('/'));
         let base = if uri.contains("://") { uri.to_owned() } else { format!("http://{uri}") };
         let url = url::Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -77,14 +77,8 @@ impl Client {
             shown: url.origin().ascii_serialization(),
             signer: RESTAuthFunction::new(RESTUtil::extract_prefix_map(options, "header."), provider),
             secrets: secrets.map(|(_, value)| value.clone()).collect(),
-            query_calls: None,
+            local,
         })
-    }
-
-    /// Sends the calls of queries one at a time. The embedded catalog answers one call at a time, at the server's own
-    /// priority, so a repair would otherwise wait behind all of them.
-    pub fn with_queries_in_turn(self) -> Self {
-        Self { query_calls: Some(Arc::new(Semaphore::new(1))), ..self }
     }
 
     pub async fn json<T: DeserializeOwned>(&self, call: Call<'_>, counters: &RequestCounters) -> Result<T> {
@@ -146,13 +140,15 @@ impl Client {
                 )
             })
         };
-        let gate = self.query_calls.clone().filter(|_| is_query_thread());
-        let exchange = async move {
-            let _permit = OptionFuture::from(gate.map(Semaphore::acquire_owned)).await;
-            let response = request.send().await?;
-            Ok((response.status(), response.bytes().await?))
+        let (status, body) = if let Some(routes) = &self.local {
+            call_locally(routes.clone(), request.build().and_then(TryInto::try_into).map_err(unreachable)?).await?
+        } else {
+            let exchange = async move {
+                let response = request.send().await?;
+                Ok((response.status(), response.bytes().await?))
+            };
+            on_server(exchange).await.map_err(unreachable)?
         };
-        let (status, body) = on_server(exchange).await.map_err(unreachable)?;
         if status.is_success() {
             return Ok(body);
         }
@@ -180,6 +176,13 @@ impl Client {
     fn scrub(&self, text: String) -> String {
         self.secrets.iter().fold(text, |text, secret| text.replace(secret, "***"))
     }
+}
+
+async fn call_locally(routes: Router, request: http::Request<reqwest::Body>) -> Result<(StatusCode, Bytes)> {
+    let Ok(response) = routes.oneshot(request).await;
+    let status = response.status();
+    let body = axum::body::to_bytes(response.into_body(), usize::MAX).await;
+    Ok((status, body.map_err(|error| err!(Internal, "cannot read the embedded catalog's reply: {error}"))?))
 }
 
 /// Refuses an unknown signing algorithm. The `paimon` crate would silently use `default`, and the catalog would then

@@ -1,4 +1,4 @@
-//! Connects to a Paimon REST catalog. The embedded catalog is reached in the same way, over loopback.
+//! Connects to a Paimon REST catalog. The embedded catalog gets the same requests, without a socket.
 
 mod client;
 mod files;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
+use axum::Router;
 use client::{Call, Client, Refusal, check_signing_algorithm};
 use futures::TryStreamExt;
 use paimon::api::{ConfigResponse, GetTableResponse, ResourcePaths};
@@ -29,7 +30,8 @@ use crate::storage::StorageAccess;
 pub struct RestCatalog {
     http: reqwest::Client,
     options: paimon::Options,
-    embedded: bool,
+    /// The routes of the embedded catalog, if this is it.
+    embedded: Option<Router>,
     /// The connection is made on first use, so that the gateway can start while the catalog is down.
     connection: OnceCell<Arc<Connection>>,
     /// Whether the catalog has answered that it has no `list-by-filter`.
@@ -44,13 +46,14 @@ struct Connection {
 }
 
 pub fn open(name: &str, options: Options, environment: &Environment) -> Result<Catalog> {
-    open_at(name, options, environment, false)
+    open_at(name, options, environment, None)
 }
 
-/// Opens the embedded catalog, which this process serves to itself at `uri`.
+/// Opens the embedded catalog, whose `routes` this process also serves at `uri` for the `paimon` crate.
 pub fn open_embedded(
     name: &str,
     mut options: Options,
+    routes: Router,
     uri: String,
     token: String,
     environment: &Environment,
@@ -58,13 +61,13 @@ pub fn open_embedded(
     let own = [("metastore", "rest".to_owned()), ("uri", uri), ("token.provider", "bear".to_owned()), ("token", token)];
     options.extend(own.map(|(key, value)| (key.to_owned(), value)));
     options.remove("data-token.enabled");
-    open_at(name, options, environment, true)
+    open_at(name, options, environment, Some(routes))
 }
 
-fn open_at(name: &str, options: Options, environment: &Environment, embedded: bool) -> Result<Catalog> {
+fn open_at(name: &str, options: Options, environment: &Environment, embedded: Option<Router>) -> Result<Catalog> {
     let (http, options) = (environment.http(), paimon::Options::from_map(options));
     // The client is made here only to check the options.
-    Client::new(http.clone(), &options)?;
+    Client::new(http.clone(), None, &options)?;
     let catalog = Arc::new(RestCatalog {
         http,
         options,
@@ -93,7 +96,7 @@ impl RestCatalog {
         // Each caller makes its own attempt, because in an outage a queued caller would wait for all those before it.
         let warehouse = self.options.get("warehouse").map(|warehouse| ("warehouse", warehouse.as_str()));
         let call = Call::get(ResourcePaths::config(), warehouse.into_iter().collect());
-        let config = Client::new(self.http.clone(), &self.options)?
+        let config = Client::new(self.http.clone(), self.embedded.clone(), &self.options)?
             .json::<ConfigResponse>(call, &RequestCounters::default())
             .await;
         let config = config.map_err(|error| match error.kind {
@@ -102,8 +105,7 @@ impl RestCatalog {
         })?;
         let options = config.merge_options(&self.options);
         check_signing_algorithm(&options)?;
-        let client = Client::new(self.http.clone(), &options)?;
-        let client = if self.embedded { client.with_queries_in_turn() } else { client };
+        let client = Client::new(self.http.clone(), self.embedded.clone(), &options)?;
         let connection = Connection { client, paths: ResourcePaths::for_catalog_properties(&options), options };
         Ok(self.connection.get_or_init(|| async { Arc::new(connection) }).await)
     }
@@ -141,7 +143,7 @@ impl RestCatalog {
     /// Removes the embedded catalog's loopback address from an error. The address means nothing to a user, and the
     /// refusal is already in lakemend's words.
     fn without_own_address(&self, mut error: Error) -> Error {
-        if let Some(refusal) = error.source_as::<Refusal>().filter(|_| self.embedded) {
+        if let Some(refusal) = error.source_as::<Refusal>().filter(|_| self.embedded.is_some()) {
             error.message = refusal.to_string();
         }
         error
@@ -252,7 +254,7 @@ impl DdlCatalog for RestCatalog {
     }
 
     fn drop_deletes_files(&self) -> bool {
-        !self.embedded
+        self.embedded.is_none()
     }
 }
 

@@ -36,7 +36,7 @@ impl PartitionCatalog for RestCatalog {
                 return Ok(self.pages_by_name(table, wanted));
             };
             let pages = paged(move |token| self.filtered_page(table, request.clone(), token));
-            if self.embedded {
+            if self.embedded.is_some() {
                 return Ok(pages);
             }
             // A catalog may fail a filter on any page, as for a value that it cannot parse, so none is passed on before the last.
@@ -105,7 +105,7 @@ impl RestCatalog {
         let ranges = wanted.ranges(&layout);
         let named_levels = wanted.prefixes.iter().map(|prefix| prefix.split('/').count()).min().unwrap_or_default();
         ranges.iter().skip(named_levels).flatten().next()?;
-        if self.embedded {
+        if self.embedded.is_some() {
             return Some(json!({wire::RANGES: ranges}));
         }
         // A pattern is sure to narrow the listing, whereas a catalog may ignore a filter.
