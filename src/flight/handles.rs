@@ -106,7 +106,7 @@ impl<T: Clone> Handles<T> {
             }
             _ => bail!(
                 NotFound,
-                "this {what} is unknown or has expired. Run the statement again; a repair's rows are in system.repair.changes."
+                "this {what} is unknown or has expired. Run the statement again; system.repair.changes has what a repair changed."
             ),
         }
     }

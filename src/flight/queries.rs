@@ -20,7 +20,7 @@ use crate::batches::Batches;
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result, bail};
 use crate::quota::{Holder, Quota, StatementSlot};
-use crate::sql::{Binding, Context, Engine, Parsed, Shape, Workload};
+use crate::sql::{Binding, Context, Engine, Parsed, PlanSize, Workload};
 use crate::table::Principal;
 
 /// A query gives up its slot when its client has not read for this long.
@@ -56,7 +56,7 @@ impl PlannedQuery {
     ) -> Result<Self> {
         Ok(Self {
             schema: columns::of_result(plan.schema().inner()),
-            bytes: Shape::of(&plan)?.expressions * BYTES_PER_EXPRESSION
+            bytes: PlanSize::of(&plan)?.expressions * BYTES_PER_EXPRESSION
                 + 2 * (parsed.text.len() + bound_bytes(&bindings)),
             fetches: Mutex::default(),
             plan: Mutex::new(Some(plan)),

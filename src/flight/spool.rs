@@ -35,7 +35,7 @@ pub struct SpooledResult {
 fn disk_error(error: impl std::fmt::Display) -> Error {
     err!(
         Exhausted,
-        "the statement has run, but its rows cannot be spooled: {error}. A repair's rows are in system.repair.changes."
+        "the statement has run, but its rows cannot be spooled: {error}. system.repair.changes has what a repair changed."
     )
 }
 

@@ -29,7 +29,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder}
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::{StreamExt, TryStreamExt, stream};
-pub use guards::Shape;
+pub use guards::PlanSize;
 pub use lanes::{SHORT_TEXT_BYTES, Workload};
 pub use parse::{Parsed, parse};
 pub use plan::Binding;

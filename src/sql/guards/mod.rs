@@ -4,6 +4,7 @@
 //! count the large values that expressions build, and check for a cancellation inside long computations.
 
 mod budget;
+mod coercion;
 mod costs;
 mod flow;
 mod functions;
@@ -29,7 +30,7 @@ use datafusion::physical_plan::execute_stream;
 use flow::Flow;
 use functions::Bounds;
 pub use functions::is_guarded_function;
-pub use planning::{Shape, check_bound_values, with_guarded_rules};
+pub use planning::{PlanSize, check_bound_values, with_guarded_rules};
 pub use tasks::suspend_cancelled_tasks;
 
 use crate::table::rewrite_aggregates;
@@ -53,7 +54,7 @@ pub async fn execute(mut state: SessionState, plan: &LogicalPlan) -> Result<Send
     let Some(budget) = budget else {
         return execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx());
     };
-    let batch_rows = Shape::of(&plan)?.batch_rows(state.config());
+    let batch_rows = PlanSize::of(&plan)?.batch_rows(state.config());
     state.config_mut().options_mut().execution.batch_size = batch_rows;
     budget.end_planning();
 

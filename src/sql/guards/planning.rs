@@ -7,12 +7,13 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
 use super::budget::{FOLDED_BYTES, QueryBudget};
+use super::coercion::InterruptibleCoercion;
 use super::flow::Flow;
 use super::projections::{DistinguishProjections, MERGING_RULE};
 use super::sizes;
@@ -37,7 +38,12 @@ pub fn with_guarded_rules(state: SessionState) -> SessionState {
     }
     let physical = state.physical_optimizers().iter().map(|rule| Arc::new(Interruptible(Arc::clone(rule))) as _);
     let physical = physical.collect();
+    let mut analyzers = state.analyzer().rules.clone();
+    for rule in analyzers.iter_mut().filter(|rule| rule.name() == InterruptibleCoercion.name()) {
+        *rule = Arc::new(InterruptibleCoercion);
+    }
     SessionStateBuilder::new_from_existing(state)
+        .with_analyzer_rules(analyzers)
         .with_optimizer_rules(logical)
         .with_physical_optimizer_rules(physical)
         .build()
@@ -105,7 +111,7 @@ fn constant_bytes(constant: &ScalarValue) -> usize {
 /// Bounds the constants that the optimizer may copy, by how often it could copy them.
 pub fn limit_folding(plan: &LogicalPlan) -> Result<()> {
     let Some(budget) = QueryBudget::current() else { return Ok(()) };
-    let Shape { column_uses, largest_constant, .. } = Shape::of(plan)?;
+    let PlanSize { column_uses, largest_constant, .. } = PlanSize::of(plan)?;
     let allowed = MAX_COPIED_BYTES / column_uses.max(1);
     if largest_constant > allowed {
         return Err(err!(
@@ -144,7 +150,7 @@ pub fn check_bound_values(plan: &LogicalPlan, bindings: &[Vec<ScalarValue>]) -> 
 
 /// What a plan shows of the memory that it will need.
 #[derive(Default)]
-pub struct Shape {
+pub struct PlanSize {
     /// The number of expressions, which is what the plan itself takes memory for.
     pub expressions: usize,
     /// The size of all the constants that may become a column.
@@ -155,11 +161,11 @@ pub struct Shape {
     column_uses: usize,
 }
 
-impl Shape {
+impl PlanSize {
     pub fn of(plan: &LogicalPlan) -> Result<Self> {
-        let mut shape = Self::default();
-        shape.add_node(plan, &Flow::default())?;
-        Ok(shape)
+        let mut size = Self::default();
+        size.add_node(plan, &Flow::default())?;
+        Ok(size)
     }
 
     fn add_node(&mut self, node: &LogicalPlan, flow: &Flow) -> Result<TreeNodeRecursion> {

@@ -1,4 +1,4 @@
-//! Refuses a query that would write, or whose plan would be far larger than its text.
+//! Refuses a query that would write, or whose plan would be far larger or slower to make than its text suggests.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -15,9 +15,12 @@ use crate::extension::grammar::fold;
 const MAX_TABLES: usize = 1000;
 /// The columns of a `CUBE` are limited, because each one doubles the number of groups.
 const MAX_CUBED: usize = 12;
+/// DataFusion walks the whole of an expression again for each level above it, and in a call's arguments it does so at
+/// each level too. This bounds those steps. The longest chain of operators takes 4 million.
+const MAX_TYPING_STEPS: usize = 10_000_000;
 
-pub fn check(statement: &Statement) -> Result<()> {
-    statement.visit(&mut Inspector::default()).break_value().map_or(Ok(()), Err)
+pub fn check(syntax: &impl Visit) -> Result<()> {
+    syntax.visit(&mut Inspector::default()).break_value().map_or(Ok(()), Err)
 }
 
 #[derive(Default)]
@@ -30,6 +33,10 @@ struct Inspector {
     /// The names of `WITH` queries, keyed by address, because the visitor is not told whether a query is one of them.
     names: HashMap<usize, String>,
     sizes: HashMap<String, usize>,
+    /// The depth of the expression that is being visited, and of the outermost call around it.
+    depth: usize,
+    call_depth: Option<usize>,
+    typing_steps: usize,
 }
 
 impl Inspector {
@@ -84,6 +91,22 @@ impl Visitor for Inspector {
         if self.cubed > MAX_CUBED {
             return Break(err!(Exhausted, "a CUBE has more than {MAX_CUBED} columns, the limit. Use GROUPING SETS."));
         }
+        self.depth += 1;
+        self.typing_steps += self.call_depth.map_or(self.depth, |call| call * (self.depth - call));
+        if self.typing_steps > MAX_TYPING_STEPS {
+            return Break(err!(
+                Exhausted,
+                "the statement's chains of operators pass the limit of {MAX_TYPING_STEPS} steps of typing. Use an IN \
+                 list, group their terms in brackets, or split it."
+            ));
+        }
+        self.call_depth = self.call_depth.or(matches!(expr, Expr::Function(_)).then_some(self.depth));
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<Error> {
+        self.call_depth.take_if(|call| *call == self.depth);
+        self.depth -= 1;
         Continue(())
     }
 }

@@ -39,18 +39,18 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Parsed> {
     }
     let mut parser = Parser::new(text, limits.statement_nesting)?;
     let statement = parser.only_statement(Parser::statement)?;
-    let (text, tables) = (without_bom(text).trim().to_owned(), tables_of(&statement));
+    let explained = if let Statement::Explain { statement, .. } = &statement { statement } else { &statement };
+    if let Statement::Repair(repair) = explained {
+        inspect::check(&repair.predicate)?;
+    }
+    let (text, tables) = (without_bom(text).trim().to_owned(), tables_of(explained));
     Ok(Parsed { statement, parameter_count: parser.parameter_count, text, tables })
 }
 
 /// A name that is not valid gives no tables here, because planning reports it.
 fn tables_of(statement: &Statement) -> Vec<TableReference> {
-    let statement = match statement {
-        Statement::Query(query) => query.clone(),
-        Statement::Explain { statement, .. } => return tables_of(statement),
-        _ => return Vec::new(),
-    };
-    let found = resolve_table_references(&DataFusionStatement::Statement(statement), true);
+    let Statement::Query(query) = statement else { return Vec::new() };
+    let found = resolve_table_references(&DataFusionStatement::Statement(query.clone()), true);
     found.map(|(tables, _)| tables).unwrap_or_default()
 }
 

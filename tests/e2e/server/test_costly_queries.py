@@ -172,3 +172,33 @@ def test_a_large_bound_value_that_is_used_very_often_is_refused(server):
         assert cursor.fetchall() == [(6_000_000,)]
         with pytest.raises(STATEMENT_ERRORS, match="each use of its parameter"):
             cursor.execute(f"SELECT {commas('length($1) AS c{}', 100)}", ["x" * 3_000_000])
+
+
+# The operands have several types, so that each operator needs a cast.
+CHAIN = "n" + " + 1.5 + n::INT + (SELECT 1)" * 2 + " + n::SMALLINT - 0.5 + CASE WHEN n > 0 THEN 1 END" * 70
+CHAIN_VALUES = [None, 1 + 3.5 * 2 + 1.5 * 70]
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        (f"SELECT {CHAIN} FROM numbers ORDER BY n", CHAIN_VALUES),
+        (f"SELECT {CHAIN} FROM numbers GROUP BY {CHAIN} ORDER BY 1 NULLS FIRST", CHAIN_VALUES),
+        (f"SELECT count(*) FROM numbers GROUP BY ROLLUP (n{' + 0.5' * 70}) ORDER BY 1", [1, 1, 2]),
+        (f"SELECT sum(n{' + 0.5' * 70}) FILTER (WHERE n = 9{' OR n + 0.5 > 1' * 70}) FROM numbers", [36]),
+        (f"SELECT sum(n{' + 0.5' * 70}) OVER (ORDER BY n{' + 0.5' * 70}) FROM numbers ORDER BY n", [35, 71]),
+        (f"SELECT n FROM numbers a WHERE EXISTS (SELECT 1 FROM range(37) WHERE value = 1 + a.n{' + 0.5' * 70})", [0]),
+        (f"SELECT n FROM numbers WHERE {' OR '.join(f'n = {n}' for n in range(1, 200))}", [1]),
+    ],
+    ids=["select list", "group", "grouping set", "aggregate", "window", "subquery", "filter"],
+)
+def test_a_long_chain_of_operators_keeps_its_value(server, statement, expected):
+    assert server.column(f"WITH numbers AS (SELECT value AS n FROM range(2)) {statement}") == expected
+
+
+@pytest.mark.parametrize(
+    "expression", [f"greatest({commas('1' + ' + 1' * 1900, 3)})", f"abs(1{' + 1' * 900}){' + 1' * 900}"], ids=len
+)
+@pytest.mark.parametrize("statement", ["SELECT {}", "INSERT INTO t SELECT {}", "MSCK REPAIR TABLE t WHERE {} > 0"])
+def test_chains_that_would_take_minutes_to_type_are_refused(server, statement, expression):
+    assert "steps of typing" in server.error(statement.format(expression), "RESOURCE_EXHAUSTED")
