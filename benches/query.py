@@ -22,6 +22,8 @@ MAX_RATIO = 1.5
 # The larger table has COPIES times the files, and may take MAX_GROWTH times the memory.
 COPIES = 4
 MAX_GROWTH = 1.25
+# A peak depends on when the allocator returns memory, so it is the median over this many servers.
+SERVERS = 3
 DAYS, ROWS_A_DAY = 6, 1_500_000
 SMALL_PARTITIONS = 30_000
 COUNTRIES = pa.array(["BR", "CA", "CN", "DE", "ES", "FR", "GB", "IN", "IT", "JP", "MX", "US"])
@@ -158,8 +160,12 @@ def compare_memory(data: Path) -> dict[str, bool]:
     rows, peaks = {}, {}
     print("\n| Table read in full | Rows | Peak memory of a new server |\n|--:|--:|--:|")
     for table in "events", "larger":
-        with serve_tables(data, table) as gateway:
-            rows[table], peaks[table] = sum(gateway.column(WHOLE_TABLE.format(table), "n")), gateway.peak_mib()
+        each = []
+        for _ in range(SERVERS):
+            with serve_tables(data, table) as gateway:
+                rows[table] = sum(gateway.column(WHOLE_TABLE.format(table), "n"))
+                each.append(gateway.peak_mib())
+        peaks[table] = statistics.median(each)
         size = sum(file.stat().st_size for file in (data / table).rglob("*.parquet"))
         print(f"| {size / 10**6:,.0f} MB | {rows[table]:,} | {peaks[table]:.0f} MiB |")
     return {

@@ -17,10 +17,12 @@ use crate::sql::{Binding, Context, Parsed, SHORT_TEXT_BYTES, Session, StatementS
 
 /// Bound values are limited in number because each takes about 64 bytes of memory, however small it is on the wire.
 const MAX_BOUND_VALUES: usize = 1_000_000;
+/// A longer statement is parsed again for each execution, because a syntax tree takes many times the memory of its text.
+const MAX_KEPT_TREE_TEXT_BYTES: usize = 128;
 
 pub struct Prepared {
-    /// The statement's text. It is parsed again for each execution, because a syntax tree takes many times the memory.
     pub text: String,
+    pub parsed: Option<Arc<Parsed>>,
     pub bindings: Mutex<Arc<Vec<Binding>>>,
 }
 
@@ -71,9 +73,9 @@ impl Gateway {
     }
 
     pub(super) async fn prepare(&self, client: &Client, text: String) -> Result<proto::PreparedStatement> {
-        let StatementSchema { columns, parameters, is_update } =
-            self.statement_schema(client, self.parse(client, text.clone()).await?).await?;
-        let bytes = text.len();
+        let (parsed, bytes) = (self.parse(client, text.clone()).await?, text.len());
+        let kept = (bytes <= MAX_KEPT_TREE_TEXT_BYTES).then(|| Arc::clone(&parsed));
+        let StatementSchema { columns, parameters, is_update } = self.statement_schema(client, parsed).await?;
         // An update advertises no columns, because only then does JDBC treat it as one and ask for its count.
         let columns = if is_update {
             Arc::new(datafusion::arrow::datatypes::Schema::empty())
@@ -86,7 +88,7 @@ impl Gateway {
             is_update: Some(is_update),
             handle: self
                 .prepared
-                .insert(&client.caller, Arc::new(Prepared { text, bindings: Mutex::default() }), bytes)?
+                .insert(&client.caller, Arc::new(Prepared { text, parsed: kept, bindings: Mutex::default() }), bytes)?
                 .into(),
         })
     }

@@ -53,6 +53,9 @@ impl Gateway {
             Source::Prepared { handle, .. } => {
                 let prepared = self.prepared.get(&client.caller, &handle)?;
                 let bindings = Arc::clone(&prepared.bindings.lock());
+                if let Some(parsed) = prepared.parsed.clone() {
+                    return Ok(Bound { parsed, bindings });
+                }
                 (prepared.text.clone(), bindings)
             }
         };

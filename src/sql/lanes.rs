@@ -55,8 +55,8 @@ impl Workload {
         Self { lane, is_isolated: true, handles_cancellation: false, text_bytes }
     }
 
-    /// Returns the workload of only planning the statement, which has no effects. Planning itself is always isolated, and
-    /// for a short statement the rest costs less than the switch between threads.
+    /// Returns the workload of only planning the statement, which has no effects. Planning itself is isolated unless it
+    /// is trivial, and for a short statement the rest costs less than the switch between threads.
     pub fn planned(self) -> Self {
         let is_isolated = self.text_bytes > SHORT_TEXT_BYTES || (self.is_isolated && self.lane.kind != LaneKind::Query);
         Self { is_isolated, handles_cancellation: false, ..self }

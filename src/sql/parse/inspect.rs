@@ -1,10 +1,11 @@
-//! Refuses a query that would write, or whose plan would be far larger or slower to make than its text suggests.
+//! Refuses a query that would write, or whose plan would be far larger or slower to make than its text suggests,
+//! and recognizes one that is trivial.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, Statement, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, Statement, TableFactor, Visit, Visitor};
 
 use super::refused;
 use crate::error::{Error, Result, err};
@@ -108,5 +109,59 @@ impl Visitor for Inspector {
         self.call_depth.take_if(|call| *call == self.depth);
         self.depth -= 1;
         Continue(())
+    }
+}
+
+/// Returns whether a statement is sure to be planned in next to no time. It has few parts, and no table function, whose
+/// arguments planning would evaluate.
+pub fn is_trivial(statement: &Statement) -> bool {
+    statement.visit(&mut PartCounter(0)).is_continue()
+}
+
+struct PartCounter(usize);
+
+impl PartCounter {
+    const MAX_PARTS: usize = 16;
+
+    fn count(&mut self, parts: usize) -> ControlFlow<()> {
+        self.0 += parts;
+        if self.0 > Self::MAX_PARTS { Break(()) } else { Continue(()) }
+    }
+}
+
+impl Visitor for PartCounter {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        if query.with.is_some() || !query.pipe_operators.is_empty() { Break(()) } else { self.count(1) }
+    }
+
+    /// A `*` is no expression, so the items are counted too.
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        self.count(1 + select.projection.len())
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
+        if matches!(table, TableFactor::Table { args: None, .. }) { self.count(4) } else { Break(()) }
+    }
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.count(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::extension::grammar::Parser;
+
+    #[test]
+    fn only_a_small_query_of_plain_tables_is_trivial() {
+        let is_trivial = |text: &str| is_trivial(&Parser::new(text, 64).unwrap().inner.parse_statement().unwrap());
+        assert!(is_trivial("SELECT count(*) FROM t") && is_trivial("SELECT * FROM t WHERE id = 7"));
+        let long = format!("SELECT 1{}", " + 1".repeat(9));
+        for text in ["SELECT * FROM range(9)", "SELECT * FROM unnest([1])", "WITH a AS (SELECT 1) SELECT 2", &long] {
+            assert!(!is_trivial(text), "{text}");
+        }
     }
 }

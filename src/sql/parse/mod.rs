@@ -9,6 +9,7 @@ use datafusion::common::TableReference;
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast;
+pub use inspect::is_trivial;
 
 use super::statement::Statement;
 use crate::config::Limits;
