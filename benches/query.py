@@ -19,6 +19,8 @@ from support.gateway import Server, serve
 from thresholds import exit_code
 
 MAX_RATIO = 1.5
+# A query of a few milliseconds is repeated until DuckDB has spent this long on it, or its median would be mostly noise.
+MIN_SECONDS = 1
 # The larger table has COPIES times the files, and may take MAX_GROWTH times the memory.
 COPIES = 4
 MAX_GROWTH = 1.25
@@ -131,7 +133,7 @@ def duckdb_engine(data: Path) -> Iterator[Engine]:
 def median_seconds(engines: list[Engine], query: str, runs: int) -> list[float]:
     """Return each engine's median time, over runs in which the engines take turns."""
     seconds: list[list[float]] = [[] for _ in engines]
-    for _ in range(runs):
+    while len(seconds[0]) < runs or sum(seconds[0]) < MIN_SECONDS:
         for engine, times in zip(engines, seconds, strict=True):
             times.append(engine(query)[1])
     return [statistics.median(times) for times in seconds]
@@ -177,7 +179,7 @@ def compare_memory(data: Path) -> dict[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="DIR", help="keep the generated files here, and reuse them")
-    parser.add_argument("--runs", type=int, default=7, help="timed runs of each query (default: %(default)s)")
+    parser.add_argument("--runs", type=int, default=7, help="the fewest timed runs (default: %(default)s)")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs must be 1 or more")

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
 use super::guards::QueryBudget;
 use super::lanes::{Lane, Workload};
@@ -141,22 +141,25 @@ impl Runner {
         }
         self.tasks.spawn(async move {
             let Admission { cancellation, workload, running, place } = &admission;
-            let timed = cancellation.clone();
-            let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
-                tokio::time::sleep(run_time).await;
-                let run_time = humantime::format_duration(run_time);
-                timed.cancel(err!(TimedOut, "it ran for longer than limits.run_time = {run_time}"));
-            }));
-            let acquire = async { Ok(StatementSlot::acquire(Arc::clone(running), place.holder().clone()).await) };
-            let slot = cancellation.or_cancelled(acquire).await?;
-            let work = StatementSlot::scope(Some(slot), async {
-                if workload.is_isolated {
-                    isolation.run(place.holder().clone(), cancellation, work).await
-                } else {
-                    catching_panics(work).await
-                }
-            });
-            if workload.handles_cancellation { work.await } else { cancellation.or_cancelled(work).await }
+            let run = async {
+                let acquire = async { Ok(StatementSlot::acquire(Arc::clone(running), place.holder().clone()).await) };
+                let slot = cancellation.or_cancelled(acquire).await?;
+                let work = StatementSlot::scope(Some(slot), async {
+                    if workload.is_isolated {
+                        isolation.run(place.holder().clone(), cancellation, work).await
+                    } else {
+                        catching_panics(work).await
+                    }
+                });
+                if workload.handles_cancellation { work.await } else { cancellation.or_cancelled(work).await }
+            };
+            let mut run = std::pin::pin!(run);
+            if let Ok(outcome) = tokio::time::timeout(run_time, &mut run).await {
+                return outcome;
+            }
+            let run_time = humantime::format_duration(run_time);
+            cancellation.cancel(err!(TimedOut, "it ran for longer than limits.run_time = {run_time}"));
+            run.await
         })
     }
 
