@@ -66,6 +66,22 @@ pub fn sql_name(name: &str) -> String {
     if plain && !reserved.contains(&name) { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
+/// Returns a name as Hive's DDL takes it.
+pub fn hive_name(name: &str) -> String {
+    if sql_name(name) == name { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+}
+
+/// Returns text as a string of Hive's DDL, in which a backslash escapes.
+pub fn hive_string(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '\'' | '\\' => format!("\\{c}"),
+        '\t' | '\n' | '\r' => c.escape_default().to_string(),
+        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!("'{}'", text.chars().map(escaped).collect::<String>())
+}
+
 pub fn sql_string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

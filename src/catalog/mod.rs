@@ -45,34 +45,36 @@ impl Catalog {
         self.partitions.as_deref().ok_or_else(|| err!(Refused, "catalog {} registers no partitions", self.name))
     }
 
-    /// Fails for a catalog whose tables lakemend may not create, drop or write.
-    pub fn ddl(&self) -> Result<&dyn DdlCatalog> {
-        self.ddl.as_deref().ok_or_else(partitions_only)
+    /// Returns whether the catalog is Hive Metastore or Glue, whose names have no letter case.
+    pub fn follows_hive(&self) -> bool {
+        self.paimon.is_none()
     }
 
-    pub fn locations(&self) -> Result<&dyn LocationCatalog> {
-        self.locations.as_deref().ok_or_else(|| {
-            err!(
-                Unsupported,
-                "this catalog has no call that changes a location. Drop the partition or the table, and add it again."
-            )
-        })
+    pub fn ddl(&self) -> Result<&dyn DdlCatalog> {
+        self.ddl
+            .as_deref()
+            .ok_or_else(|| err!(Unsupported, "lakemend cannot change the tables of catalog {}", self.name))
     }
 
     pub fn paimon(&self) -> Result<&dyn PaimonCatalog> {
-        self.paimon.as_deref().ok_or_else(partitions_only)
+        self.paimon.as_deref().ok_or_else(|| {
+            err!(
+                Unsupported,
+                "in this catalog lakemend writes and empties no table. Do that with Spark, Trino or the like."
+            )
+        })
     }
-}
-
-fn partitions_only() -> Error {
-    err!(
-        Unsupported,
-        "in this catalog lakemend reads tables and changes their partitions, and no more. Create, drop, write and \
-         truncate them with Spark, Trino or the like."
-    )
 }
 
 /// Replaces a catalog's own "not found" error with `missing`, so that the message is the same for all catalogs.
 fn or_missing(error: Error, missing: impl FnOnce() -> Error) -> Error {
     if error.kind == Kind::NotFound { missing() } else { error }
+}
+
+/// Does the same for an "already exists" error. `what` is the kind of thing that `name` names.
+fn or_existing(error: Error, what: &str, name: impl std::fmt::Display) -> Error {
+    if error.kind != Kind::AlreadyExists {
+        return error;
+    }
+    err!(AlreadyExists, "{what} {name} already exists. Choose another name, or add IF NOT EXISTS.")
 }

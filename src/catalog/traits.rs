@@ -1,6 +1,6 @@
 //! Defines one trait for each capability that a catalog may have.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,7 +11,8 @@ use super::WriteOutcome;
 use crate::error::{Result, err};
 use crate::metrics::RequestCounters;
 use crate::model::{
-    Location, Partition, PartitionFilterHint, PartitionPage, TableInfo, TableName, TableSchema, sort_by_name,
+    Location, Partition, PartitionFilterHint, PartitionPage, TableChange, TableDefinition, TableInfo, TableName,
+    sort_by_name,
 };
 use crate::storage::StorageAccess;
 
@@ -34,6 +35,16 @@ pub trait TableCatalog: Send + Sync {
     async fn directories(&self, name: &TableName) -> Result<Vec<String>> {
         let location = self.describe(name, &Arc::default()).await?.location;
         Ok(Some(location).filter(|location| !location.is_empty()).into_iter().collect())
+    }
+
+    /// Returns all of a table's properties, of which its options may be only a part.
+    fn properties(&self, table: &TableInfo) -> BTreeMap<String, String> {
+        table.schema.options.clone().into_iter().collect()
+    }
+
+    /// Returns the statement that would create the table, if lakemend's own syntax cannot say all of it.
+    fn native_definition(&self, _: &TableInfo) -> Option<String> {
+        None
     }
 
     /// Returns the catalog's storage options, with any credentials that it vends for the table.
@@ -84,14 +95,22 @@ pub trait PartitionCatalog: Send + Sync {
     async fn drop_partitions(&self, table: &TableInfo, names: &[&str]) -> Result<Vec<WriteOutcome>>;
 }
 
-/// Creates and drops databases and tables. lakemend writes files only in the tables of such a catalog.
+/// Creates, changes and drops databases and tables.
 #[async_trait]
 pub trait DdlCatalog: Send + Sync {
     async fn create_database(&self, database: &str) -> Result<()>;
 
     async fn drop_database(&self, database: &str) -> Result<()>;
 
-    async fn create_table(&self, name: &TableName, schema: &TableSchema) -> Result<()>;
+    /// Checks a definition, and describes the table that it would make. It sends no request.
+    fn plan_table(&self, name: &TableName, definition: TableDefinition) -> Result<TableInfo>;
+
+    /// Creates a table that [`Self::plan_table`] has described.
+    async fn create_table(&self, planned: &TableInfo) -> Result<()>;
+
+    async fn alter_table(&self, _: &TableInfo, _: &TableChange) -> Result<()> {
+        Err(err!(Unsupported, "lakemend cannot alter a table of this catalog. Use Spark, Flink or the like."))
+    }
 
     async fn drop_table(&self, name: &TableName) -> Result<()>;
 
@@ -116,8 +135,6 @@ pub trait LocationCatalog: Send + Sync {
     async fn default_location(&self, name: &TableName) -> Result<Location>;
 
     async fn set_table_location(&self, name: TableName, location: Location) -> Result<()>;
-
-    async fn set_partition_location(&self, table: TableName, partition: String, location: Location) -> Result<()>;
 }
 
 /// Finds the named partitions by listing a few prefixes of their names, or the whole table if there are too many.

@@ -4,12 +4,15 @@
 //! so a column that was renamed, dropped or moved would read as NULL or as its neighbour, with no error.
 
 use paimon::spec::{ColumnMove, ColumnMoveType, DataField, Schema, SchemaChange};
+use rusqlite::Transaction;
 
 use super::rules;
 use super::secrets::{self, Options};
 use super::tables::StoredTable;
 use crate::error::{Error, Result, bail, err};
-use crate::model::{FORMAT_OPTION, MANAGED_OPTION, NULL_NAME_OPTION, PATH_OPTION, VALUE_ONLY_OPTION};
+use crate::model::{
+    FORMAT_OPTION, KEEP_PATHS_OPTION, MANAGED_OPTION, NULL_NAME_OPTION, PATH_OPTION, VALUE_ONLY_OPTION, partition_name,
+};
 
 /// These options cannot change, because they decide which files and directories are the table's and
 /// what their names mean.
@@ -63,6 +66,27 @@ pub fn apply(table: &StoredTable, changes: Vec<SchemaChange>) -> Result<Schema> 
         return Err(unsafe_change(&format!("change the option {key}")));
     }
     rules::admit(&rules::build(&fields, table.schema.partition_keys(), options, comment)?)
+}
+
+/// Refuses to change a table's conventions if one of its partitions would then have another name, value or directory.
+pub fn check_partitions(transaction: &Transaction, table: &StoredTable, new: &Schema) -> Result<()> {
+    let (before, after) = (table.layout()?, rules::layout_of(new)?);
+    if before.conventions == after.conventions {
+        return Ok(());
+    }
+    let mut query = transaction.prepare("SELECT name, options IS NOT NULL FROM partitions WHERE table_number = ?")?;
+    for row in query.query_map([table.number], |row| <(String, bool)>::try_from(row))? {
+        let (name, has_options) = row?;
+        let is_renamed = after.conventions.escaping.join(partition_name::split(&name)) != name;
+        if has_options || is_renamed || before.row(&name) != after.row(&name) {
+            bail!(
+                Invalid,
+                "partition {name} would have another value or directory if {KEEP_PATHS_OPTION} changed. Drop the \
+                 partition without PURGE, change the option, and repair the table."
+            );
+        }
+    }
+    Ok(())
 }
 
 fn unsafe_change(what: &str) -> Error {

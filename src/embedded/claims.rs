@@ -12,9 +12,11 @@ use crate::error::{Result, bail};
 use crate::model::{Location, TableName, partition_name};
 
 const TABLE_LOCATIONS: &str = "SELECT number, database, name, NULL, location FROM tables";
-const CUSTOM_LOCATIONS: &str = "SELECT number, database, t.name, p.name, p.options ->> 'path'
+/// The partitions with a location outside their table's root, which is in one of two options.
+const CUSTOM_LOCATIONS: &str = r#"SELECT number, database, t.name, p.name,
+        coalesce(p.options ->> 'path', p.options ->> '$."lakemend.location"') AS own
     FROM partitions p INDEXED BY partitions_with_options CROSS JOIN tables t ON number = table_number
-    WHERE p.options IS NOT NULL AND p.options ->> 'path' IS NOT NULL";
+    WHERE p.options IS NOT NULL AND own NOT LIKE './%'"#;
 
 #[derive(PartialEq, Eq)]
 pub struct Owner {

@@ -8,9 +8,8 @@ use paimon::table::parse_format_partition_value;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::catalog::paimon::table_schema;
 use crate::error::{Result, err};
-use crate::model::{Conventions, Layout, partition_name};
+use crate::model::{Layout, partition_name};
 
 pub struct Filter {
     predicate: Predicate,
@@ -21,7 +20,7 @@ impl Filter {
     /// Parses `json`, which is a predicate over the partition columns in Java Paimon's JSON form.
     pub fn new(json: &str, schema: &Schema) -> Result<Self> {
         serde_json::from_str::<IgnoredAny>(json).map_err(|error| err!(Invalid, "the filter is not JSON: {error}"))?;
-        let layout = Layout::new(&table_schema(schema), Conventions::PAIMON)?;
+        let layout = super::rules::layout_of(schema)?;
         let keys = layout.keys.iter().map(|key| schema.fields().iter().find(|field| field.name() == key.name).cloned());
         let keys = keys.flatten();
         let keys: Vec<DataField> = keys.collect();

@@ -54,8 +54,4 @@ impl LocationCatalog for Embedded {
         })
         .await
     }
-
-    async fn set_partition_location(&self, table: TableName, partition: String, location: Location) -> Result<()> {
-        self.set_custom_location(table, partition, location).await
-    }
 }

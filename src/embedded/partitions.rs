@@ -11,11 +11,11 @@ use super::secrets::{self, Options};
 use super::statistics::StatisticsUpdate;
 use super::tables::{StoredTable, find_table};
 use super::{Embedded, LocationSettings, sort_key};
-use crate::catalog::paimon::wire::{Create, Drop, Values};
+use crate::catalog::paimon::wire::{Create, Drop, LOCATION_OPTION, Values};
 use crate::error::{Resource, Result, bail, err};
 use crate::model::{
-    KeyRange, KeyValue, Layout, Location, PATH_OPTION, Partition, PartitionMetadata, Statistics, TableName, join,
-    partition_name,
+    Conventions, KeyRange, KeyValue, Layout, Location, PATH_OPTION, Partition, PartitionMetadata, Statistics,
+    TableName, join, partition_name,
 };
 use crate::sqlite::{from_json, to_json};
 
@@ -176,22 +176,13 @@ impl Embedded {
         })
         .await
     }
-
-    /// Points a partition at `location`, and moves no file. A partition whose location changes loses its statistics.
-    pub(super) async fn set_custom_location(&self, table: TableName, name: String, location: Location) -> Result<()> {
-        self.transact(move |transaction, places| {
-            let stored = find_table(transaction, places, &table)?;
-            let mut editor = Editor { transaction, places, table: &stored, claims: None };
-            editor.set_options(&name, [(PATH_OPTION.to_owned(), location.to_string())].into())
-        })
-        .await
-    }
 }
 
 impl StoredTable {
     pub fn name_of(&self, spec: &Values) -> Result<String> {
         let keys = self.schema.partition_keys();
-        let name = partition_name::of_spec(keys, spec).filter(|name| !name.is_empty());
+        let escaping = Conventions::of_embedded(self.schema.options()).escaping;
+        let name = partition_name::of_spec(escaping, keys, spec).filter(|name| !name.is_empty());
         name.ok_or_else(|| err!(Invalid, "a partition needs a value for each of ({}), and no other", keys.join(", ")))
     }
 
@@ -270,6 +261,7 @@ impl Editor<'_> {
             }
         }
         secrets::update(&mut options, updates)?;
+        options.retain(|key, value| key != LOCATION_OPTION || !value.is_empty());
         let options = Some(&options).filter(|options| !options.is_empty()).map(to_json).transpose()?;
         let mut update =
             self.transaction.prepare_cached("UPDATE partitions SET options = ? WHERE table_number = ? AND name = ?")?;

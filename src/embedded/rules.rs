@@ -6,7 +6,10 @@ use paimon::spec::{DataField, Schema};
 
 use crate::catalog::paimon::{has_blob, table_schema};
 use crate::error::{Result, bail};
-use crate::model::{Conventions, FORMAT_OPTION, Layout, MANAGED_OPTION, PATH_OPTION, check_name};
+use crate::model::{
+    Conventions, FORMAT_OPTION, KEEP_PATHS_OPTION, Layout, MANAGED_OPTION, PATH_OPTION, TEMPLATE_OPTION,
+    VALUE_ONLY_OPTION, check_name,
+};
 
 const FORMATS: [&str; 6] = ["parquet", "orc", "csv", "json", "avro", "text"];
 
@@ -61,17 +64,27 @@ fn check_columns(schema: &Schema) -> Result<()> {
     if let Some(blob) = schema.fields().iter().find(|field| has_blob(field.data_type())) {
         bail!(Invalid, "column {} is a BLOB, which a format table cannot hold. Use BINARY.", blob.name());
     }
-    if let Some(key) =
-        Layout::new(&table_schema(schema), Conventions::PAIMON)?.keys.iter().find(|key| !key.is_readable())
-    {
+    let layout = layout_of(schema)?;
+    if layout.conventions.stores_locations && layout.value_only {
         bail!(
             Invalid,
-            "Paimon cannot read a format table whose partition key {} is {}. Declare it as STRING, and cast it in queries.",
+            "{KEEP_PATHS_OPTION} cannot go with {VALUE_ONLY_OPTION}. Use {TEMPLATE_OPTION} in place of that."
+        );
+    }
+    if let Some(key) = layout.keys.iter().find(|key| !key.is_readable() && !layout.conventions.stores_locations) {
+        bail!(
+            Invalid,
+            "Paimon cannot read a format table whose partition key {} is {}. Declare it as STRING, or set \
+             {KEEP_PATHS_OPTION} if no Paimon engine needs the table.",
             key.name,
             key.column_type
         );
     }
     Ok(())
+}
+
+pub fn layout_of(schema: &Schema) -> Result<Layout> {
+    Layout::new(&table_schema(schema), Conventions::of_embedded(schema.options()))
 }
 
 /// Builds a schema, and gives its fields new ids.

@@ -7,9 +7,8 @@ use super::claims::{Claims, Owner};
 use super::databases::find_database;
 use super::secrets::Options;
 use super::{Embedded, LocationSettings, alter, rules};
-use crate::catalog::paimon::table_schema;
 use crate::error::{Kind, Resource, Result, err};
-use crate::model::{Conventions, Layout, Location, PATH_OPTION, TableName, join};
+use crate::model::{Layout, Location, PATH_OPTION, TableName, join};
 use crate::sqlite::{from_json, to_json};
 
 pub struct StoredTable {
@@ -22,7 +21,7 @@ pub struct StoredTable {
 
 impl StoredTable {
     pub fn layout(&self) -> Result<Layout> {
-        Layout::new(&table_schema(&self.schema), Conventions::PAIMON)
+        rules::layout_of(&self.schema)
     }
 
     /// Returns the table's options with its location added as `path`, where clients look for it.
@@ -73,7 +72,9 @@ impl Embedded {
     pub(super) async fn alter_table(&self, name: TableName, changes: Vec<SchemaChange>) -> Result<()> {
         self.transact(move |transaction, places| {
             let table = find_table(transaction, places, &name)?;
-            let schema = to_json(&alter::apply(&table, changes)?)?;
+            let schema = alter::apply(&table, changes)?;
+            alter::check_partitions(transaction, &table, &schema)?;
+            let schema = to_json(&schema)?;
             transaction.execute("UPDATE tables SET schema = ? WHERE number = ?", params![schema, table.number])?;
             Ok(())
         })

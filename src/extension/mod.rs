@@ -103,7 +103,8 @@ impl RepairExtension {
 
     /// Builds the extension on an existing job manager. The gateway passes its own, which keeps a history.
     pub(crate) fn for_jobs(jobs: Arc<JobManager>, default_catalog: &str) -> Self {
-        let namespace = Namespace { catalog: default_catalog.to_owned(), database: DEFAULT_DATABASE.to_owned() };
+        let (catalog, database) = (default_catalog.to_owned(), DEFAULT_DATABASE.to_owned());
+        let namespace = Namespace { catalog, database, caseless: jobs.lake.caseless_catalogs() };
         Self { jobs, namespace: Arc::new(namespace) }
     }
 

@@ -186,7 +186,7 @@ impl FlightService for FlightSqlService {
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Answer<SchemaResult> {
         self.answer("GetSchema", request, |client, descriptor| async move {
-            self.gateway().schema(&client, &descriptor).await
+            Box::pin(self.gateway().schema(&client, &descriptor)).await
         })
         .await
     }
@@ -218,7 +218,7 @@ impl FlightService for FlightSqlService {
 
     async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {
         let act = |client: Arc<Client>, action: Action| async move {
-            Ok(replies(self.gateway().run_action(&client, &action).await?.map(arrow_flight::Result::new)))
+            Ok(replies(Box::pin(self.gateway().run_action(&client, &action)).await?.map(arrow_flight::Result::new)))
         };
         self.answer("DoAction", request, act).await
     }

@@ -164,7 +164,7 @@ impl Gateway {
             let mut count = 0;
             for bindings in executions {
                 let mut rows = gateway.engine.execute(&statement, bindings, &context).await?;
-                count += signed(rows.changed);
+                count += signed(rows.moved);
                 while let Some(batch) = rows.batches.try_next().await? {
                     let inserted =
                         batch.columns().first().and_then(AsArray::as_primitive_opt::<UInt64Type>).filter(|_| is_insert);

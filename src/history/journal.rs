@@ -158,7 +158,7 @@ impl Journal for SqliteJournal {
         METRICS.run_seconds.get_or_create(&label).observe(self.started.elapsed().as_secs_f64());
         let NewRun { catalog, database, table, kind, .. } = self.run.clone();
         let (now, table) = (now_millis(), format!("{database}.{}", table.unwrap_or_default()));
-        // An undo or a compaction does not show that the catalog matches the directories.
+        // Only a repair shows that the catalog matches the directories.
         let is_repair = matches!(kind, JobKind::Repair(_));
         let is_success = status == RunStatus::Succeeded && is_repair && !self.run.dry_run;
         if is_success {

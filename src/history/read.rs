@@ -90,6 +90,8 @@ static RUN_COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
         count("would_add", &["would_add"]),
         count("would_drop", &["would_drop", "would_remove"]),
         count("would_move", &["would_move"]),
+        count("expired", &["expired"]),
+        count("would_expire", &["would_expire"]),
     ]
 });
 
@@ -256,7 +258,7 @@ impl History for SqliteHistory {
                 let mut query = connection.prepare(
                     "SELECT changes FROM runs JOIN batches ON run = runs.number
                      WHERE catalog_name = ?1 AND database_name = ?2 AND table_name = ?3
-                       AND action IN ('added', 'dropped', 'moved') AND confirmed
+                       AND action IN ('added', 'dropped', 'expired', 'moved') AND confirmed
                        AND batches.number > (SELECT max(number) FROM batches WHERE run = ?4)",
                 )?;
                 let mut names = HashSet::new();

@@ -17,6 +17,10 @@ pub enum JobKind {
     Repair(Mode),
     Undo,
     Compact,
+    /// A statement that names the partitions to add, drop or move.
+    Alter,
+    /// A drop by hand that deletes the files too.
+    Purge,
 }
 
 impl JobKind {
@@ -26,6 +30,8 @@ impl JobKind {
             Self::Repair(mode) => mode.code(),
             Self::Undo => "UNDO",
             Self::Compact => "COMPACT",
+            Self::Alter => "ALTER",
+            Self::Purge => "PURGE",
         }
     }
 }
@@ -101,7 +107,7 @@ pub trait History: Send + Sync {
 pub trait Journal: ChangeLog {
     async fn record_table(&self, table: &TableInfo, value_only: bool) -> Result<()>;
 
-    /// Records rows that are about files. Unlike those about partitions, they count in no metric.
+    /// Records rows that are about files or columns. Unlike those about partitions, they count in no metric.
     async fn record_files(&self, action: Action, changes: &[Change]) -> Result<()>;
 
     /// Returns how many rows with this action have been recorded.

@@ -24,7 +24,7 @@ pub struct JobMetrics {
     pub phases: Mutex<Vec<(Phase, Duration)>>,
 }
 
-/// One execution of a repair, an undo or a compaction.
+/// One execution of a repair, an undo, a compaction or a change by hand.
 pub struct Job {
     pub(super) id: String,
     pub(super) manager: Arc<JobManager>,

@@ -1,9 +1,11 @@
-//! Runs repairs, undos and compactions. A run has an id, takes its tables' locks, reports progress, can be cancelled,
+//! Runs repairs, undos, compactions and changes by hand. A run has an id, takes its tables' locks, reports progress, can be cancelled,
 //! and is recorded in a history.
 
 mod compact;
 mod history;
 mod job;
+mod manual;
+mod new_columns;
 mod repair;
 mod request;
 mod table_job;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 pub use history::{History, JobKind, Journal, NewRun, NoHistory, PastRun, RunStatus};
 pub use job::{Job, JobMetrics};
+pub use manual::{DropPartitions, ManualChange};
 use parking_lot::Mutex;
 pub use request::{RepairRequest, RepairTarget};
 use tokio_util::task::TaskTracker;
@@ -47,7 +50,7 @@ struct RunningJob {
 }
 
 pub struct JobManager {
-    lake: Arc<Lake>,
+    pub lake: Arc<Lake>,
     history: Arc<dyn History>,
     /// A shutdown waits for these tasks.
     pub tasks: TaskTracker,

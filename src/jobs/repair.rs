@@ -13,10 +13,10 @@ use crate::model::{LikePattern, Partition, SkipReason, TableName, TablePath};
 use crate::partitions::apply::ChangeKind;
 use crate::partitions::diff::diff;
 use crate::partitions::plan::{Move, Plan, Planner};
-use crate::partitions::predicate_for_names;
 use crate::partitions::probe::AbsenceChecker;
 use crate::partitions::report::{Action, Change, Report};
 use crate::partitions::source::{Listings, StorageSource};
+use crate::partitions::{OnNewColumns, Retention, predicate_for_names};
 use crate::progress::Phase;
 use crate::table::{Table, TableAction, statistics};
 use crate::text::{counted, first_ten, printable};
@@ -121,6 +121,12 @@ async fn repair(job: &mut TableJob<'_>, request: &RepairRequest, state: &Session
     }
     let layout = table.info.managed_layout().map_err(Error::mark_refused)?;
     let options = request.options.for_table(&table.info.schema.options).map_err(Error::mark_refused)?;
+    request.options.check_mode(request.mode).map_err(Error::mark_refused)?;
+    if options.moves_from_elsewhere && !layout.conventions.stores_locations {
+        let needs = "on_elsewhere = 'move' needs a catalog that stores each partition's location";
+        return Err(err!(Invalid, "{needs}. In this one, partitions move with their table.").mark_refused());
+    }
+    let retention = Retention::of_table(&table.info.schema.options, &layout, state).map_err(Error::mark_refused)?;
     let predicate = request.filter.as_ref().map(|filter| filter.bind(&layout, state));
     let predicate = predicate.transpose().map_err(Error::mark_refused)?;
     let predicate = predicate.or_else(|| predicate_for_names(&layout, &request.wanted_names));
@@ -136,6 +142,7 @@ async fn repair(job: &mut TableJob<'_>, request: &RepairRequest, state: &Session
         root: &storage.location,
         layout: &layout,
         predicate: predicate.map(Arc::new),
+        retention: retention.as_ref(),
         progress: &context.progress,
         count_whole_table: options.counts_whole_table() || needs_all_owners,
     };
@@ -151,6 +158,10 @@ async fn repair(job: &mut TableJob<'_>, request: &RepairRequest, state: &Session
     };
     let checker = AbsenceChecker { storage: &storage, layout: &layout, concurrency: table.storage_concurrency() };
     let plan = plan(job, &planner, &checker, listings).await?;
+    let table = match options.on_new_columns {
+        OnNewColumns::Ignore => table.clone(),
+        policy => job.handle_new_columns(&table, &checker, &plan.adds, policy).await?,
+    };
     apply(job, &table, &checker, plan, options.collect_statistics).await?;
     check_skipped(job, request)
 }
@@ -170,15 +181,19 @@ async fn plan<'a>(
         job.refuse_unless_dry_run(refusal)?;
     }
 
-    let registered = listings.listed;
+    let (registered, expired) = (listings.listed, std::mem::take(&mut listings.expired));
     let diff = diff(listings, planner.root, planner.root_text);
-    let probes = job.job.cancellation.or_cancelled(checker.probe(&diff, planner.mode)).await?;
-    let mut plan = planner.plan(diff, &probes);
+    let probes = job
+        .job
+        .cancellation
+        .or_cancelled(checker.probe(&diff, planner.mode, planner.options.moves_from_elsewhere))
+        .await?;
+    let mut plan = planner.plan(diff, &probes, expired);
     job.skipped.append(&mut plan.skipped);
     job.skipped.sort_by(|left, right| left.path().cmp(&right.path()));
 
-    job.check_user_drop_limit(plan.drops.len())?;
-    planner.check_drop_limit(plan.drops.len(), registered).or_else(|error| job.refuse_unless_dry_run(error))?;
+    job.check_user_drop_limit(plan.removals())?;
+    planner.check_drop_limit(&plan, registered).or_else(|error| job.refuse_unless_dry_run(error))?;
     Ok(plan)
 }
 
@@ -190,10 +205,11 @@ async fn apply(
     plan: Plan<'_>,
     collect_statistics: bool,
 ) -> Result<()> {
-    let Plan { mut adds, moves, drops, mut unchanged, warnings, .. } = plan;
+    let Plan { mut adds, moves, drops, expired, mut unchanged, warnings, .. } = plan;
     let Job { context, cancellation, .. } = job.job;
-    context.progress.update(|progress| progress.planned += adds.len() + moves.len() + drops.len());
-    let (moved_from, mut moved_to): (Vec<_>, Vec<_>) = moves.into_iter().map(|Move { from, to }| (from, to)).unzip();
+    context.progress.update(|progress| progress.planned += adds.len() + moves.len() + drops.len() + expired.len());
+    let (moved_from, mut moved_to): (Vec<_>, Vec<_>) =
+        moves.into_iter().map(|Move { from, to, is_gone }| ((from, is_gone), to)).unzip();
 
     if collect_statistics && !job.dry_run {
         job.enter(Phase::Measuring);
@@ -219,16 +235,24 @@ async fn apply(
         Change::of(partition, (!all.is_empty()).then(|| all.join(" ")))
     };
     job.apply(table, Some(checker), ChangeKind::Add, adds.into_iter().map(with_warning).collect()).await?;
-    let moves = moved_from.into_iter().zip(moved_to).map(|(from, to)| {
-        let detail = format!("Its location, {}, is gone.", printable(&table.info.location_of(&from)));
-        Change::moved(from, to, detail)
-    });
-    job.apply(table, Some(checker), ChangeKind::Move, moves.collect()).await?;
+    let (mut from_gone, mut from_elsewhere) = (Vec::new(), Vec::new());
+    for ((from, is_gone), to) in moved_from.into_iter().zip(moved_to) {
+        let old = printable(&table.info.location_of(&from)).into_owned();
+        if is_gone {
+            from_gone.push(Change::moved(from, to, format!("Its location, {old}, is gone.")));
+        } else {
+            from_elsewhere.push(Change::moved(from, to, format!("It was at {old}.")));
+        }
+    }
+    job.apply(table, Some(checker), ChangeKind::Move, from_gone).await?;
+    job.apply(table, None, ChangeKind::Move, from_elsewhere).await?;
     cancellation.or_cancelled(statistics::store(table, &unchanged)).await?;
 
     job.enter(Phase::Dropping);
-    let drops = drops.into_iter().map(|partition| Change::of(partition, None)).collect();
-    job.apply(table, Some(checker), ChangeKind::Drop, drops).await
+    let rows =
+        |partitions: Vec<Partition>| partitions.into_iter().map(|partition| Change::of(partition, None)).collect();
+    job.apply(table, Some(checker), ChangeKind::Drop, rows(drops)).await?;
+    job.apply(table, None, ChangeKind::Expire, rows(expired)).await
 }
 
 fn check_skipped(job: &mut TableJob<'_>, request: &RepairRequest) -> Result<()> {

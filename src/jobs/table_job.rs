@@ -129,10 +129,10 @@ impl Job {
 
     /// Adds to an error what the run was doing, and what it leaves behind.
     fn explain(&self, error: Error, kind: JobKind, subject: &str, changes: &AppliedChanges) -> Error {
-        let (added, dropped, moved) = (changes.added.len(), changes.dropped.len(), changes.moved.len());
+        let (added, dropped, moved) = (changes.added.len(), changes.unregistered(), changes.moved.len());
         let aftermath = if changes.in_doubt {
             "The last write may have taken effect too; a second run finishes the job"
-        } else if added + dropped + moved == 0 {
+        } else if added + dropped + moved + changes.added_columns.len() == 0 {
             "Nothing was changed"
         } else if error.kind == Kind::Refused {
             "The changes stand"
@@ -143,8 +143,13 @@ impl Job {
             JobKind::Repair(_) => "repair",
             JobKind::Undo => "undo the repair of",
             JobKind::Compact => "compact",
+            JobKind::Alter | JobKind::Purge => "change the partitions of",
         };
         let error = error.context(format!("cannot {verb} {subject}"));
+        // A purge says itself what its failure leaves behind.
+        if matches!(kind, JobKind::Purge) {
+            return error;
+        }
         error.then(format!("{aftermath} ({}; run id {}).", tally(added, dropped, moved), self.id))
     }
 }
@@ -162,7 +167,8 @@ impl TableJob<'_> {
     fn action(&self) -> TableAction {
         match self.kind {
             JobKind::Compact => TableAction::Compact,
-            JobKind::Repair(_) | JobKind::Undo if self.dry_run => TableAction::Read,
+            _ if self.dry_run => TableAction::Read,
+            JobKind::Alter | JobKind::Purge => TableAction::AlterPartitions,
             JobKind::Repair(_) | JobKind::Undo => TableAction::Repair,
         }
     }
@@ -261,7 +267,9 @@ impl TableJob<'_> {
             progress.skipped += journal.rows(Action::Skipped);
             if let Some(preview) = progress.preview.as_mut() {
                 preview.would_add += journal.rows(Action::WouldAdd);
-                preview.would_drop += journal.rows(Action::WouldDrop) + journal.rows(Action::WouldRemove);
+                preview.would_drop += journal.rows(Action::WouldDrop)
+                    + journal.rows(Action::WouldExpire)
+                    + journal.rows(Action::WouldRemove);
                 preview.would_move += journal.rows(Action::WouldMove);
                 preview.would_fail |= !would_fail.is_empty() || error.is_some();
             }
@@ -269,7 +277,7 @@ impl TableJob<'_> {
         tracing::info!(
             run_id = job.id, user = ?job.context.principal.name(), table = ?header.table.to_string(),
             mode = kind.code(), dry_run, status = status_of(error.as_ref()).code(), found,
-            added = changes.added.len(), dropped = changes.dropped.len(), moved = changes.moved.len(),
+            added = changes.added.len(), dropped = changes.unregistered(), moved = changes.moved.len(),
             skipped = skipped.len(),
             "run ended"
         );
@@ -278,7 +286,9 @@ impl TableJob<'_> {
         let sections = vec![
             (ChangeKind::Add.action(dry_run), changes.added),
             (ChangeKind::Drop.action(dry_run), changes.dropped),
+            (ChangeKind::Expire.action(dry_run), changes.expired),
             (ChangeKind::Move.action(dry_run), changes.moved),
+            (if dry_run { Action::WouldAddColumn } else { Action::AddedColumn }, changes.added_columns),
             (Action::Skipped, skipped),
             (Action::WouldFail, would_fail),
         ];

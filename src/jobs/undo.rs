@@ -10,6 +10,7 @@ use crate::partitions::apply::ChangeKind;
 use crate::partitions::report::Report;
 use crate::partitions::undo::{self, UndoPlan};
 use crate::progress::Phase;
+use crate::table::TableAction;
 
 impl Job {
     pub async fn undo(&self, run_id: &str, dry_run: bool) -> Result<Vec<Report>> {
@@ -42,7 +43,13 @@ impl Job {
             bail!(Refused, "run {run_id} was a dry run, so there is nothing to undo");
         }
         if past.iter().any(|run| run.mode == JobKind::Compact.code()) {
-            bail!(Refused, "run {run_id} was a compaction, which changes no row. Only a repair can be undone.");
+            bail!(
+                Refused,
+                "run {run_id} was a compaction, which changes no row. Only changes of partitions can be undone."
+            );
+        }
+        if past.iter().any(|run| run.mode == JobKind::Purge.code()) {
+            bail!(Refused, "run {run_id} deleted the files of the partitions that it dropped, so it cannot be undone");
         }
         // A run that never reached its table changed nothing.
         past.retain(|run| run.header.location.is_some());
@@ -53,8 +60,12 @@ impl Job {
 async fn undo_table(job: &mut TableJob<'_>, past: &PastRun) -> Result<()> {
     job.authorize()?;
     let Job { manager, context, cancellation, .. } = job.job;
+    // Only someone who could have made a change by hand may reverse it.
+    if past.mode == JobKind::Alter.code() && !job.dry_run {
+        context.principal.authorize(TableAction::AlterPartitions).map_err(Error::mark_refused)?;
+    }
     let mut made = Vec::new();
-    for kind in [ChangeKind::Drop, ChangeKind::Add, ChangeKind::Move] {
+    for kind in [ChangeKind::Drop, ChangeKind::Expire, ChangeKind::Add, ChangeKind::Move] {
         let changes = manager.history.changes_of(past, kind.action(false)).await?;
         made.extend(changes.into_iter().map(|change| (kind, change)));
     }

@@ -1,8 +1,10 @@
 //! Describes how a catalog and its readers name partitions and find their directories.
 
+use super::Options;
 use super::partition_name::Escaping;
 
 pub const HIVE_NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const KEEP_PATHS_OPTION: &str = "repair.keep-paths";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Conventions {
@@ -25,4 +27,10 @@ impl Conventions {
     };
     pub const HIVE: Self =
         Self { escaping: Escaping::Hive, null_name: HIVE_NULL_NAME, stores_locations: true, paimon_values: false };
+
+    /// Returns the conventions of a table of the embedded catalog that has these options.
+    pub fn of_embedded(options: &Options) -> Self {
+        let keeps_paths = options.get(KEEP_PATHS_OPTION).is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+        if keeps_paths { Self::HIVE } else { Self::PAIMON }
+    }
 }

@@ -68,7 +68,7 @@ impl KeyRange {
         Some(Self { low: Some(KeyValue::Text(start.to_owned())), high: Some(KeyValue::Text(end)) })
     }
 
-    fn intersection(&self, other: &Self) -> Option<Self> {
+    pub(super) fn intersection(&self, other: &Self) -> Option<Self> {
         let low = self.low.clone().max(other.low.clone());
         let high = self.high.iter().chain(&other.high).min().cloned();
         (high.is_none() || low <= high).then_some(Self { low, high })

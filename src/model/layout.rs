@@ -6,8 +6,11 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 
-use super::{Conventions, KeyValues, PartitionKey, TableSchema, partition_name};
-use crate::error::{Result, err};
+use super::{
+    Conventions, KEEP_PATHS_OPTION, KeyValues, Options, PartitionKey, PathTemplate, PathValues, TEMPLATE_OPTION,
+    TableSchema, partition_name,
+};
+use crate::error::{Result, bail, err};
 
 pub const NULL_NAME_OPTION: &str = "partition.default-name";
 pub const VALUE_ONLY_OPTION: &str = "format-table.partition-path-only-value";
@@ -50,6 +53,8 @@ pub enum SkipReason {
     BrokenLink,
     Duplicate,
     ChangedSince,
+    NewColumn,
+    ColumnConflict,
 }
 
 impl SkipReason {
@@ -66,6 +71,8 @@ impl SkipReason {
             Self::BrokenLink => "broken_link",
             Self::Duplicate => "duplicate",
             Self::ChangedSince => "changed_since",
+            Self::NewColumn => "new_column",
+            Self::ColumnConflict => "column_conflict",
         }
     }
 }
@@ -81,12 +88,21 @@ pub enum DirectoryKind<'a> {
     Unusable(SkipReason, Option<Cow<'a, str>>),
 }
 
+/// The meaning of a directory under a path template.
+pub enum PathKind {
+    Usable(PathValues),
+    Staging,
+    Unusable(SkipReason),
+}
+
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub keys: Vec<PartitionKey>,
     pub value_only: bool,
     pub null_name: String,
     pub conventions: Conventions,
+    /// With a template, it alone says which directories are partitions. Each of those is registered with its location.
+    pub template: Option<Arc<PathTemplate>>,
 }
 
 impl Layout {
@@ -103,7 +119,71 @@ impl Layout {
             value_only: options.get(VALUE_ONLY_OPTION).is_some_and(|value| value.eq_ignore_ascii_case("true")),
             null_name: options.get(NULL_NAME_OPTION).map_or(conventions.null_name, String::as_str).to_owned(),
             conventions,
+            template: None,
         })
+    }
+
+    /// Adds the path template that the table's options ask for, if any.
+    pub fn with_template(self, options: &Options) -> Result<Self> {
+        if options.contains_key(TEMPLATE_OPTION) && (self.keys.is_empty() || self.value_only) {
+            bail!(Invalid, "{TEMPLATE_OPTION} needs a table with partition keys, and without {VALUE_ONLY_OPTION}");
+        }
+        if self.conventions.stores_locations && !self.keys.is_empty() {
+            return Ok(Self { template: PathTemplate::of_table(options, &self.keys)?.map(Arc::new), ..self });
+        }
+        if options.contains_key(TEMPLATE_OPTION) {
+            bail!(
+                Invalid,
+                "{TEMPLATE_OPTION} needs a catalog that stores each partition's location. Use Hive Metastore, Glue, or \
+                 the embedded catalog with {KEEP_PATHS_OPTION}."
+            );
+        }
+        Ok(self)
+    }
+
+    /// Returns the number of levels of directories from the root to a partition.
+    pub fn depth(&self) -> usize {
+        self.template.as_ref().map_or(self.keys.len(), |template| template.depth())
+    }
+
+    /// Classifies the last directory of a path whose other levels fit the template.
+    pub fn classify_path(&self, template: &PathTemplate, path: &str) -> PathKind {
+        let (level, name) = (path.matches('/').count(), path.rsplit('/').next().unwrap_or(path));
+        let is_hidden = name.starts_with(['_', '.']);
+        let Some(values) = template.read(path) else {
+            return if is_hidden { PathKind::Staging } else { PathKind::Unusable(SkipReason::OffLayout) };
+        };
+        if is_hidden && template.name_start(level).is_empty() && !name.starts_with(&self.null_name) {
+            let is_staging = STAGING.iter().chain([&STAGING_PREFIX]).any(|start| name.starts_with(start));
+            return if is_staging { PathKind::Staging } else { PathKind::Unusable(SkipReason::Hidden) };
+        }
+        // The value of `dt=1` is not the text "dt=1", whatever the template says.
+        if template.bare_key(level).is_some() && (0..self.keys.len()).any(|key| self.read(key, name).is_some()) {
+            return PathKind::Unusable(SkipReason::OffLayout);
+        }
+        if !values.is_possible() || self.problem_in(template, &values).is_some() {
+            return PathKind::Unusable(SkipReason::BadValue);
+        }
+        PathKind::Usable(values)
+    }
+
+    /// Describes the first of a path's values that readers cannot use, as in "The value 'x' of month is not of type INT".
+    pub fn problem_in(&self, template: &PathTemplate, values: &PathValues) -> Option<String> {
+        self.keys.iter().enumerate().find_map(|(at, key)| {
+            let value = template.value(values, at)?;
+            let problem = self.value_problem(at, &value)?;
+            Some(format!("The value '{}' of {} {problem}", crate::text::printable(&value), key.name))
+        })
+    }
+
+    /// Returns the typed values that a path gives in full. The others are `None`.
+    pub fn row_of_path(&self, template: &PathTemplate, values: &PathValues) -> KeyValues {
+        (0..self.keys.len()).map(|key| self.typed(key, &template.value(values, key)?)).collect()
+    }
+
+    /// Returns the path at which the template puts a partition. There is none if its values do not fit the template.
+    pub fn template_path(&self, name: &str) -> Option<String> {
+        self.template.as_ref()?.path(&partition_name::values(name), self.conventions.escaping)
     }
 
     pub fn key_names(&self) -> Vec<&str> {
@@ -124,15 +204,18 @@ impl Layout {
         self.conventions.escaping.join(levels.iter().map(|(level, value)| (&self.keys[*level].name, value)))
     }
 
+    /// Finds a key by its name, which has no letter case under Hive's conventions.
+    pub fn level_of_key(&self, name: &str) -> Option<usize> {
+        let in_any_case = || self.keys.iter().position(|key| key.name.to_lowercase() == name.to_lowercase());
+        let exact = self.keys.iter().position(|key| key.name == name);
+        exact.or_else(|| in_any_case().filter(|_| self.conventions.stores_locations))
+    }
+
     /// Returns the values of a spec as they are written, each with its level, in the order of the keys.
     pub fn levels_of(&self, spec: &PartitionSpec) -> Result<Vec<(usize, String)>> {
         let mut levels: Vec<(usize, String)> = Vec::new();
         for (key, value) in spec {
-            let level = self
-                .keys
-                .iter()
-                .position(|known| known.name == *key)
-                .filter(|level| levels.iter().all(|(seen, _)| seen != level));
+            let level = self.level_of_key(key).filter(|level| levels.iter().all(|(seen, _)| seen != level));
             let level = level.ok_or_else(|| {
                 err!(
                     Invalid,
@@ -232,6 +315,12 @@ impl Layout {
     /// Returns the partition name for a path that is relative to the root and has no trailing slash. The result is
     /// borrowed if the path is already the name.
     pub fn name_of_path<'a>(&self, path: &'a str) -> Cow<'a, str> {
+        if let Some(template) = &self.template {
+            let values = template.read(path).filter(|_| path.split('/').count() == template.depth());
+            let value = |key: usize| Some((key, template.value(values.as_ref()?, key)?));
+            let levels: Option<Vec<_>> = (0..self.keys.len()).map(value).collect();
+            return levels.map_or(Cow::Borrowed(path), |levels| Cow::Owned(self.name_of(&levels)));
+        }
         let levels = || path.split('/').take(self.keys.len()).enumerate();
         let is_respelled = |(level, directory)| matches!(self.read(level, directory), Some((_, Some(_))));
         if path.is_empty() || !(self.value_only || (self.conventions.stores_locations && levels().any(is_respelled))) {

@@ -63,9 +63,16 @@ pub struct Name(pub Vec<String>);
 pub struct Namespace {
     pub catalog: String,
     pub database: String,
+    /// The catalogs in which names have no letter case.
+    pub caseless: std::sync::Arc<[String]>,
 }
 
 impl Namespace {
+    /// Returns the one spelling of a name by which access rules, table locks and the history know it.
+    pub fn spelled(&self, catalog: &str, name: &str) -> String {
+        if self.caseless.iter().any(|it| it == catalog) { name.to_lowercase() } else { name.to_owned() }
+    }
+
     pub fn table(&self, Name(parts): &Name) -> Result<TablePath> {
         let (catalog, database, table) = match parts.as_slice() {
             [table] => (self.catalog.as_str(), self.database.as_str(), table),
@@ -74,7 +81,10 @@ impl Namespace {
             _ => bail!(Invalid, "{} has too many parts. Write [catalog.][database.]table.", parts.join(".")),
         };
         check_name("table", table)?;
-        Ok(TablePath { catalog: catalog.to_owned(), name: TableName::new(database, table) })
+        Ok(TablePath {
+            catalog: catalog.to_owned(),
+            name: TableName::new(self.spelled(catalog, database), self.spelled(catalog, table)),
+        })
     }
 
     /// Returns the catalog and the database that a name stands for.
@@ -85,7 +95,7 @@ impl Namespace {
             _ => bail!(Invalid, "{} has too many parts. Write [catalog.]database.", parts.join(".")),
         };
         check_name("database", database)?;
-        Ok((catalog.clone(), database.clone()))
+        Ok((catalog.clone(), self.spelled(catalog, database)))
     }
 }
 

@@ -100,9 +100,13 @@ impl serde::Serialize for Spec<'_> {
 }
 
 /// Returns the partition name for a Paimon catalog's map of values, or `None` unless the map has exactly these keys.
-pub fn of_spec<K: AsRef<str>>(keys: &[K], spec: &std::collections::HashMap<String, String>) -> Option<String> {
+pub fn of_spec<K: AsRef<str>>(
+    escaping: Escaping,
+    keys: &[K],
+    spec: &std::collections::HashMap<String, String>,
+) -> Option<String> {
     let complete = spec.len() == keys.len() && keys.iter().all(|key| spec.contains_key(key.as_ref()));
-    complete.then(|| Escaping::Paimon.join(keys.iter().filter_map(|key| spec.get_key_value(key.as_ref()))))
+    complete.then(|| escaping.join(keys.iter().filter_map(|key| spec.get_key_value(key.as_ref()))))
 }
 
 #[cfg(test)]

@@ -98,9 +98,35 @@ impl PartitionPredicate {
         self.ranges[level].as_ref().is_some_and(is_outside)
     }
 
+    /// Works like [`Self::rules_out`] for all the values from `low` to `high`.
+    pub fn rules_out_span(&self, level: usize, low: &ScalarValue, high: &ScalarValue) -> bool {
+        let span = KeyRange { low: KeyValue::of(low), high: KeyValue::of(high) };
+        let is_outside = |ranges: &Vec<KeyRange>| ranges.iter().all(|range| range.intersection(&span).is_none());
+        span.low.is_some() && span.high.is_some() && self.ranges[level].as_ref().is_some_and(is_outside)
+    }
+
+    /// Returns for each row whether it has every value that the predicate mentions, and the predicate is true for them.
+    pub fn surely_holds(&self, rows: &[KeyValues]) -> Result<Vec<bool>> {
+        let is_whole = |row: &&KeyValues| {
+            self.mentions_a_key() && self.mentioned.iter().all(|&level| matches!(row.get(level), Some(Some(_))))
+        };
+        // The other keys do not matter, and as NULLs they let the predicate be evaluated in full.
+        let filled = |row: &KeyValues| {
+            let value =
+                |(level, null): (usize, &ScalarValue)| row.get(level).cloned().flatten().or_else(|| Some(null.clone()));
+            self.nulls.iter().enumerate().map(value).collect()
+        };
+        let mut answers = self.admits(&rows.iter().filter(is_whole).map(filled).collect::<Vec<_>>())?.into_iter();
+        Ok(rows.iter().map(|row| is_whole(&row) && answers.next() == Some(true)).collect())
+    }
+
     /// Returns whether the predicate lists this value among those that it wants at a level.
     pub fn lists(&self, level: usize, value: &ScalarValue) -> bool {
         self.listed[level].as_ref().is_some_and(|values| values.contains(value))
+    }
+
+    pub fn mentions_a_key(&self) -> bool {
+        !self.mentioned.is_empty()
     }
 
     /// Returns whether the predicate depends on a value of this row that does not parse.

@@ -31,6 +31,15 @@ impl TableSchema {
         self.columns.iter().find(|column| column.name == name)
     }
 
+    pub fn column_in_any_case(&self, name: &str) -> Option<&Column> {
+        self.column(name).or_else(|| self.columns.iter().find(|it| it.name.to_lowercase() == name.to_lowercase()))
+    }
+
+    /// Returns the columns that the table's files hold, which are all but the partition keys.
+    pub fn data_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| !self.partition_keys.contains(&column.name))
+    }
+
     pub fn to_arrow(&self) -> SchemaRef {
         Arc::new(Schema::new(self.columns.iter().map(Column::to_arrow).collect::<Vec<_>>()))
     }
@@ -100,11 +109,22 @@ impl TableInfo {
         Layout::new(&self.schema, self.conventions)
     }
 
+    /// Returns the layout with its path template. Reading the registered partitions needs none, so a bad template does not
+    /// fail [`Self::layout`].
+    pub fn templated_layout(&self) -> Result<Layout> {
+        self.layout()?.with_template(&self.schema.options)
+    }
+
+    /// Returns the layout by which a query finds the partitions, which has the template if it lists their directories.
+    pub fn scan_layout(&self) -> Result<Layout> {
+        if self.registration_warning.is_some() { self.templated_layout() } else { self.layout() }
+    }
+
     /// Returns the layout, or fails with the reason if the catalog does not manage the table's partitions.
     pub fn managed_layout(&self) -> Result<Layout> {
         match &self.unmanaged {
             Some(reason) => Err(err!(Refused, "{reason}")),
-            None => self.layout(),
+            None => self.templated_layout(),
         }
     }
 }

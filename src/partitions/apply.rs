@@ -11,7 +11,7 @@ use super::probe::{AbsenceChecker, Absent};
 use crate::cancellation::Cancellation;
 use crate::catalog::WriteOutcome;
 use crate::error::{Error, Kind, Result};
-use crate::model::{Location, Partition};
+use crate::model::Partition;
 use crate::partitions::report::{Action, Change};
 use crate::progress::Progress;
 use crate::table::Table;
@@ -26,6 +26,8 @@ pub struct AppliedChanges {
     pub added: Vec<Change>,
     pub moved: Vec<Change>,
     pub dropped: Vec<Change>,
+    pub expired: Vec<Change>,
+    pub added_columns: Vec<Change>,
     /// Whether a catalog write failed in a way that leaves it unknown if it took effect.
     pub in_doubt: bool,
 }
@@ -35,9 +37,22 @@ pub enum ChangeKind {
     Add,
     Move,
     Drop,
+    /// The partition is unregistered whatever it holds, because the table no longer retains it.
+    Expire,
+}
+
+impl AppliedChanges {
+    /// Counts the partitions that were unregistered, for whatever reason.
+    pub fn unregistered(&self) -> usize {
+        self.dropped.len() + self.expired.len()
+    }
 }
 
 impl ChangeKind {
+    pub fn unregisters(self) -> bool {
+        matches!(self, Self::Drop | Self::Expire)
+    }
+
     pub fn action(self, dry_run: bool) -> Action {
         match (self, dry_run) {
             (Self::Add, false) => Action::Added,
@@ -46,6 +61,8 @@ impl ChangeKind {
             (Self::Move, true) => Action::WouldMove,
             (Self::Drop, false) => Action::Dropped,
             (Self::Drop, true) => Action::WouldDrop,
+            (Self::Expire, false) => Action::Expired,
+            (Self::Expire, true) => Action::WouldExpire,
         }
     }
 
@@ -53,7 +70,7 @@ impl ChangeKind {
         match self {
             Self::Add => "register",
             Self::Move => "move",
-            Self::Drop => "unregister",
+            Self::Drop | Self::Expire => "unregister",
         }
     }
 }
@@ -74,14 +91,15 @@ pub trait ChangeLog: Send + Sync {
     async fn confirm(&self, intent: IntentId, action: Action, made: &[Change]) -> Result<()>;
 }
 
-/// Applies the changes of a repair or an undo.
+/// Applies the changes of a repair, an undo or a statement that names partitions.
 pub struct Applier<'a> {
     pub table: &'a Table,
     pub log: &'a dyn ChangeLog,
     pub progress: &'a Progress,
     pub cancellation: &'a Cancellation,
     pub dry_run: bool,
-    /// The checker that probes storage again before each batch of moves or drops. An undo has none.
+    /// The checker that probes storage again before each batch of moves or drops. There is none where the user has
+    /// asked for the change whatever the partition holds.
     pub checker: Option<&'a AbsenceChecker<'a>>,
 }
 
@@ -104,7 +122,7 @@ impl Applier<'_> {
     /// others.
     pub async fn apply(&self, kind: ChangeKind, partitions: Vec<Change>, changes: &mut AppliedChanges) -> Result<()> {
         let (sizes, calls) = (self.table.catalog.partitions()?.batch_sizes(), self.table.catalog_concurrency());
-        let size = if kind == ChangeKind::Drop { sizes.drop } else { sizes.add };
+        let size = if kind.unregisters() { sizes.drop } else { sizes.add };
         let concurrency =
             if kind == ChangeKind::Add { calls } else { (MAX_UNCHECKED_PARTITIONS / size).clamp(1, calls) };
         let failed = &AtomicBool::new(false);
@@ -124,6 +142,7 @@ impl Applier<'_> {
                 ChangeKind::Add => &mut changes.added,
                 ChangeKind::Move => &mut changes.moved,
                 ChangeKind::Drop => &mut changes.dropped,
+                ChangeKind::Expire => &mut changes.expired,
             }
             .extend(sent.done);
             changes.in_doubt |= sent.in_doubt;
@@ -172,7 +191,7 @@ impl Applier<'_> {
             *match kind {
                 ChangeKind::Add => &mut progress.added,
                 ChangeKind::Move => &mut progress.moved,
-                ChangeKind::Drop => &mut progress.dropped,
+                ChangeKind::Drop | ChangeKind::Expire => &mut progress.dropped,
             } += sent.done.len();
         });
         // An intent that stays unconfirmed still lets an undo restore what may have been dropped.
@@ -189,7 +208,7 @@ impl Applier<'_> {
         let (registered, what): (fn(&Change) -> Partition, _) = match kind {
             ChangeKind::Add => return Ok(batch),
             ChangeKind::Move => (Change::previous, Absent::Location),
-            ChangeKind::Drop => (Change::partition, Absent::LocationAndDefaultDir),
+            ChangeKind::Drop | ChangeKind::Expire => (Change::partition, Absent::LocationAndDefaultDir),
         };
         if let Some(checker) = self.checker {
             batch = checker.retain_missing(batch, registered, what).await?;
@@ -200,7 +219,7 @@ impl Applier<'_> {
         let current =
             self.table.catalog.partitions()?.reread(&self.table.info, batch.iter().map(registered).collect()).await;
         let current = current.map_err(|error| error.context("cannot read the partitions again"))?;
-        if kind == ChangeKind::Drop {
+        if kind.unregisters() {
             return Ok(current.into_iter().map(|partition| Change::of(partition, None)).collect());
         }
         let unmoved: HashSet<String> = current.into_iter().map(|partition| partition.name).collect();
@@ -214,40 +233,10 @@ impl Applier<'_> {
         match kind {
             ChangeKind::Add => catalog.add_partitions(table, &partitions()).await,
             ChangeKind::Move => catalog.move_partitions(table, &partitions()).await,
-            ChangeKind::Drop => {
+            ChangeKind::Drop | ChangeKind::Expire => {
                 let names: Vec<&str> = batch.iter().map(|change| change.name.as_str()).collect();
                 catalog.drop_partitions(table, &names).await
             }
         }
     }
-}
-
-/// Registers partitions that a statement names, and returns the number that were new.
-pub async fn add_named(table: &Table, partitions: &[Partition]) -> Result<usize> {
-    let (catalog, mut added) = (table.catalog.partitions()?, 0);
-    for batch in partitions.chunks(catalog.batch_sizes().add) {
-        added += WriteOutcome::count(catalog.add_partitions(&table.info, batch).await?)?;
-    }
-    Ok(added)
-}
-
-/// Unregisters partitions that a statement names, whatever they hold, and returns the number that were registered.
-pub async fn drop_named(table: &Table, partitions: &[Partition]) -> Result<usize> {
-    let (catalog, mut dropped) = (table.catalog.partitions()?, 0);
-    for batch in partitions.chunks(catalog.batch_sizes().drop) {
-        let names: Vec<&str> = batch.iter().map(|partition| partition.name.as_str()).collect();
-        dropped += WriteOutcome::count(catalog.drop_partitions(&table.info, &names).await?)?;
-    }
-    Ok(dropped)
-}
-
-/// Points a partition at the location that it carries, in a catalog that stores locations. It returns the number moved,
-/// which is 0 or 1.
-pub async fn move_named(table: &Table, partition: Partition) -> Result<usize> {
-    WriteOutcome::count(table.catalog.partitions()?.move_partitions(&table.info, &[partition]).await?)
-}
-
-/// Gives a Paimon partition a location of its own.
-pub async fn set_custom_location(table: &Table, partition: String, location: Location) -> Result<()> {
-    table.catalog.locations()?.set_partition_location(table.name().clone(), partition, location).await
 }

@@ -47,8 +47,8 @@ pub enum Conflict {
     Location(String),
     /// The directory belongs to this other partition.
     Partition(String),
-    /// The partition is at this location, which is gone, and the directory may hold other versions of it.
-    GoneVersion(String),
+    /// The partition is at this location, and the directory may hold other versions of it.
+    Version(String),
 }
 
 /// The paths at which a partition could hold data although the listing found no directory for it.
@@ -225,7 +225,7 @@ mod tests {
             let owners: DirectoryOwners = foreign.map(|(name, path)| (path.clone(), name.clone())).collect();
             let partitions = registered.iter().map(|(name, path)| partition_at(ROOT, name.clone(), path)).collect();
             let root = Location::parse(ROOT).unwrap();
-            let listings = Listings { found, registered: partitions, listed: 0, owners, root_exists: true };
+            let listings = Listings { found, registered: partitions, expired: Vec::new(), listed: 0, owners, root_exists: true };
             let diff = diff(listings, &root, ROOT);
 
             let mut accounted: Vec<String> = diff.new.iter().chain(&diff.unchanged).map(path_of).collect();

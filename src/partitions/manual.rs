@@ -1,18 +1,21 @@
-//! Implements the manual statements that add, drop, move, measure and empty partitions.
+//! Finds the partitions that a statement names, in order to add, drop, move, measure or empty them.
 //!
 //! Partitions are named by raw value, as their directories spell them, so `month = '01'` is not `month = 1`, and a
 //! registration that does not parse can still be named.
 
 use std::collections::HashSet;
 
-use super::apply;
+use super::report::Change;
+use super::selector::PartitionSelector;
 use crate::cancellation::Cancellation;
 use crate::error::{Error, Result, bail, err};
-use crate::model::{Layout, Location, Partition, PartitionFilterHint, PartitionSpec, partition_name, sort_by_name};
+use crate::model::{
+    Layout, Partition, PartitionFilterHint, PartitionSpec, is_same_place, partition_name, sort_by_name,
+};
 use crate::table::delete::Deletion;
 use crate::table::locations::PartitionLocations;
 use crate::table::{Principal, Table, statistics};
-use crate::text::first_ten;
+use crate::text::{first_ten, printable};
 
 /// Returns the registered partitions that have the spec's values.
 pub async fn matching(table: &Table, layout: &Layout, spec: &PartitionSpec) -> Result<Vec<Partition>> {
@@ -28,8 +31,7 @@ pub async fn matching(table: &Table, layout: &Layout, spec: &PartitionSpec) -> R
     Ok(partitions)
 }
 
-/// An editor for the partitions of one table, whose lock the caller holds. The counts that it returns are numbers of
-/// partitions.
+/// An editor for the partitions of one table, whose lock the caller holds.
 pub struct PartitionEditor<'a> {
     table: &'a Table,
     layout: Layout,
@@ -44,7 +46,7 @@ pub async fn truncate(
     cancellation: &Cancellation,
     spec: &PartitionSpec,
 ) -> Result<()> {
-    table.catalog.ddl()?;
+    crate::table::check_writable(table)?;
     if table.info.is_format_table() && !table.info.is_partitioned() {
         // This refuses a PARTITION clause, as the table has no keys.
         table.info.layout()?.levels_of(spec)?;
@@ -126,7 +128,8 @@ impl<'a> PartitionEditor<'a> {
         Ok(left)
     }
 
-    pub async fn add(&self, specs: &[(PartitionSpec, Option<String>)], if_not_exists: bool) -> Result<usize> {
+    /// Returns the partitions to register.
+    pub async fn adds(&self, specs: &[(PartitionSpec, Option<String>)], if_not_exists: bool) -> Result<Vec<Partition>> {
         let mut known = Vec::new();
         if specs.iter().any(|(_, location)| location.is_some()) {
             known = self.table.partitions(&PartitionFilterHint::default()).await?.partitions;
@@ -154,48 +157,80 @@ impl<'a> PartitionEditor<'a> {
             }
             known.push(match location {
                 Some(text) => locations.registration(partition, text, &known).await?,
-                None => Partition::at(partition, None),
+                None => self.at_default_directory(partition)?,
             });
         }
-        apply::add_named(self.table, &known[registered..]).await
+        Ok(known.split_off(registered))
     }
 
-    pub async fn unregister(&self, specs: &[PartitionSpec], if_exists: bool, purge: bool) -> Result<usize> {
+    fn at_default_directory(&self, name: String) -> Result<Partition> {
+        if self.layout.template.is_none() {
+            return Ok(Partition::at(name, None));
+        }
+        let Some(path) = self.layout.template_path(&name) else {
+            bail!(
+                Invalid,
+                "the values of {name} do not fit the table's path template. Write a time as 2026-01-02 03:00:00, or give a LOCATION."
+            );
+        };
+        Ok(super::diff::partition_at(&self.table.info.location, name, &path))
+    }
+
+    /// Returns the partitions to unregister, sorted by name.
+    pub async fn drops(&self, selectors: &[PartitionSelector], if_exists: bool, purge: bool) -> Result<Vec<Partition>> {
         let (mut partitions, mut unmatched) = (Vec::new(), Vec::new());
-        for spec in specs {
-            let found = if if_exists {
-                self.cancellation.or_cancelled(matching(self.table, &self.layout, spec)).await?
-            } else {
-                self.cancellation.or_cancelled(self.existing(spec)).await?
+        for selector in selectors {
+            let Some(spec) = selector.as_spec() else {
+                let found = selector.matching(self.table, &self.layout).await?;
+                if found.is_empty() && !if_exists {
+                    bail!(
+                        NotFound,
+                        "no partition with {selector} is registered. SHOW PARTITIONS lists those that are."
+                    );
+                }
+                partitions.extend(found);
+                continue;
             };
+            let found =
+                if if_exists { matching(self.table, &self.layout, &spec).await? } else { self.existing(&spec).await? };
             unmatched.extend((purge && found.is_empty()).then_some(spec));
             partitions.extend(found);
         }
         sort_by_name(&mut partitions);
-        for spec in unmatched {
-            let left = self.cancellation.or_cancelled(self.left_with_rows(spec, &partitions)).await?;
+        for spec in &unmatched {
+            let left = self.left_with_rows(spec, &partitions).await?;
             if !left.is_empty() {
                 return Err(self.not_registered(spec, &left)?);
             }
         }
-        self.principal.check_drops(partitions.len())?;
-        if purge {
-            return self.deletion().purge_partitions(&self.layout, &partitions).await;
-        }
-        apply::drop_named(self.table, &partitions).await
+        Ok(partitions)
     }
 
-    pub async fn set_location(&self, spec: &PartitionSpec, text: &str) -> Result<usize> {
-        let partition = self.full_name(spec)?;
-        self.existing(spec).await?;
-        if self.layout.conventions.stores_locations {
-            return apply::move_named(self.table, self.locations().registration(partition, text, &[]).await?).await;
+    /// Deletes the partitions' directories, and returns the number of partitions that it unregistered.
+    pub async fn purge(&self, partitions: &[Partition]) -> Result<usize> {
+        self.deletion().purge_partitions(&self.layout, partitions).await
+    }
+
+    /// Returns the change that points a partition at the location `text`.
+    pub async fn move_to(&self, spec: &PartitionSpec, text: &str) -> Result<Change> {
+        let name = self.full_name(spec)?;
+        let from = self.existing(spec).await?.swap_remove(0);
+        if !self.layout.conventions.stores_locations && self.table.catalog.locations.is_none() {
+            bail!(
+                Unsupported,
+                "this catalog has no call that changes a location. Drop the partition, and add it again."
+            );
         }
-        // A catalog that cannot do this says so before the location is checked.
-        self.table.catalog.locations()?;
-        let location =
-            self.locations().custom_location(&partition, text, &[]).await?.map_or_else(|| Location::parse(text), Ok)?;
-        apply::set_custom_location(self.table, partition, location).await.map(|()| 1)
+        let mut to = self.locations().registration(name, text, &[]).await?;
+        let (old, new) = (self.directory_of(&from), self.directory_of(&to));
+        if is_same_place(&old, &new) {
+            to.metadata.clone_from(&from.metadata);
+        }
+        Ok(Change::moved(from, to, format!("It was at {}.", printable(&old))))
+    }
+
+    fn directory_of(&self, partition: &Partition) -> String {
+        partition.custom_location().map_or_else(|| self.table.info.location_of(partition), str::to_owned)
     }
 
     /// Counts the files, bytes and rows of the partitions, stores the result, and returns it.

@@ -11,13 +11,17 @@
 pub mod apply;
 pub mod diff;
 pub mod manual;
+pub mod new_columns;
 mod options;
 pub mod plan;
 mod predicate;
 pub mod probe;
 pub mod report;
+mod retention;
+pub mod selector;
 pub mod source;
 pub mod undo;
 
-pub use options::{Mode, RepairOptions, ResolvedOptions};
+pub use options::{Mode, OnNewColumns, RepairOptions, ResolvedOptions};
 pub use predicate::{UnboundPredicate, predicate_for_names};
+pub use retention::{RETAIN_OPTION, Retention};

@@ -5,11 +5,15 @@ use std::fmt;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
 
+use super::RETAIN_OPTION;
 use crate::error::{Result, bail, err};
+use crate::model::{KEEP_PATHS_OPTION, TEMPLATE_OPTION};
 
-const KNOWN: &str = "max_drops, on_bad_escape, on_skipped, on_failed, min_partitions, collect_statistics";
+const KNOWN: &str =
+    "max_drops, on_bad_escape, on_skipped, on_failed, min_partitions, collect_statistics, on_new_columns, on_elsewhere";
 const MAX_DROPS: &str = "repair.max-drops";
 const ON_BAD_ESCAPE: &str = "repair.on-bad-escape";
+const ON_NEW_COLUMNS: &str = "repair.on-new-columns";
 const IGNORE: &str = "repair.ignore";
 const COLLECT_STATISTICS: &str = "format-table.repair.collect-statistics";
 
@@ -55,6 +59,26 @@ pub enum MaxDrops {
     Percent(f64),
 }
 
+/// What a repair does about the columns that the files of a new partition have and its table lacks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnNewColumns {
+    #[default]
+    Ignore,
+    Report,
+    Add,
+}
+
+impl OnNewColumns {
+    fn parse(key: &str, value: &str) -> Result<Self> {
+        Ok(match value.trim().to_ascii_lowercase().as_str() {
+            "ignore" => Self::Ignore,
+            "report" => Self::Report,
+            "add" => Self::Add,
+            _ => bail!(Invalid, "{key} must be 'ignore', 'report' or 'add', not '{value}'"),
+        })
+    }
+}
+
 /// A repair's options as the statement gave them.
 #[derive(Debug, Clone, Default)]
 pub struct RepairOptions {
@@ -62,6 +86,8 @@ pub struct RepairOptions {
     max_drops: Option<MaxDrops>,
     skip_bad_escapes: Option<bool>,
     collect_statistics: Option<bool>,
+    on_new_columns: Option<OnNewColumns>,
+    moves_from_elsewhere: bool,
     pub fail_on_skipped: bool,
     pub report_failed: bool,
     min_partitions: usize,
@@ -72,6 +98,8 @@ pub struct ResolvedOptions {
     pub max_drops: Option<MaxDrops>,
     pub skip_bad_escapes: bool,
     pub collect_statistics: bool,
+    pub on_new_columns: OnNewColumns,
+    pub moves_from_elsewhere: bool,
     pub ignored: GlobSet,
     pub min_partitions: usize,
 }
@@ -90,6 +118,8 @@ impl RepairOptions {
                 "on_skipped" => options.fail_on_skipped = either(&key, &value, "report", "fail")?,
                 "on_failed" => options.report_failed = either(&key, &value, "fail", "report")?,
                 "collect_statistics" => options.collect_statistics = Some(either(&key, &value, "false", "true")?),
+                "on_new_columns" => options.on_new_columns = Some(OnNewColumns::parse(&key, &value)?),
+                "on_elsewhere" => options.moves_from_elsewhere = either(&key, &value, "keep", "move")?,
                 "min_partitions" => {
                     let count = value.trim().parse();
                     options.min_partitions =
@@ -124,7 +154,11 @@ impl RepairOptions {
         let collect = or_own(self.collect_statistics, table.get(COLLECT_STATISTICS), |value| {
             either(COLLECT_STATISTICS, value, "false", "true")
         });
+        let on_new_columns =
+            or_own(self.on_new_columns, table.get(ON_NEW_COLUMNS), |value| OnNewColumns::parse(ON_NEW_COLUMNS, value));
         Ok(ResolvedOptions {
+            on_new_columns: on_new_columns?.unwrap_or_default(),
+            moves_from_elsewhere: self.moves_from_elsewhere,
             max_drops: or_own(self.max_drops, table.get(MAX_DROPS), |value| max_drops(MAX_DROPS, value))?,
             skip_bad_escapes: skip?.unwrap_or_default(),
             collect_statistics: collect?.unwrap_or_default(),
@@ -135,11 +169,26 @@ impl RepairOptions {
 
     /// Checks the repair options of a new table, because a misspelled limit would be silently ignored.
     pub fn check_table(table: &HashMap<String, String>) -> Result<()> {
-        let known = [MAX_DROPS, ON_BAD_ESCAPE, IGNORE];
+        let known =
+            [MAX_DROPS, ON_BAD_ESCAPE, ON_NEW_COLUMNS, IGNORE, RETAIN_OPTION, TEMPLATE_OPTION, KEEP_PATHS_OPTION];
         if let Some(key) = table.keys().find(|key| key.starts_with("repair.") && !known.contains(&key.as_str())) {
             bail!(Invalid, "unknown table option {key}. Those of repair are {}.", known.join(", "));
         }
+        table.get(KEEP_PATHS_OPTION).map(|value| either(KEEP_PATHS_OPTION, value, "false", "true")).transpose()?;
         Self::default().for_table(table).map(drop)
+    }
+
+    /// Refuses the options that only a repair which adds partitions acts on.
+    pub fn check_mode(&self, mode: Mode) -> Result<()> {
+        let checks_columns = self.on_new_columns.is_some_and(|it| it != OnNewColumns::Ignore);
+        if !mode.adds() && (checks_columns || self.moves_from_elsewhere) {
+            bail!(Invalid, "on_new_columns and on_elsewhere have no effect with DROP PARTITIONS. Use ADD or SYNC.");
+        }
+        Ok(())
+    }
+
+    pub fn has_max_drops(&self) -> bool {
+        self.max_drops.is_some()
     }
 }
 

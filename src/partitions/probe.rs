@@ -28,21 +28,25 @@ pub enum Absent {
 
 impl AbsenceChecker<'_> {
     /// Finds out what the plan needs to know and the listing does not show.
-    pub async fn probe(&self, diff: &Diff, mode: Mode) -> Result<Probes> {
+    pub async fn probe(&self, diff: &Diff, mode: Mode, moves_from_elsewhere: bool) -> Result<Probes> {
         let mut probes = Probes::default();
-        if !mode.drops() {
+        if !mode.drops() && !moves_from_elsewhere {
             return Ok(probes);
         }
         let relocated = diff.relocated.iter().map(|relocated| relocated.partition.clone()).collect();
         probes.location_gone = self.names_of_missing(relocated, Absent::Location).await?;
-        if mode == Mode::Sync {
-            let movable = diff.relocated.iter().filter(|it| probes.location_gone.contains(&it.partition.name));
+        if mode == Mode::Sync || moves_from_elsewhere {
+            let movable = diff.relocated.iter();
+            let movable =
+                movable.filter(|it| moves_from_elsewhere || probes.location_gone.contains(&it.partition.name));
             let looks: Vec<_> = movable.map(|relocated| self.name_if_target_has_versions(relocated)).collect();
             let names: Vec<Option<String>> = stream::iter(looks).buffered(self.concurrency).try_collect().await?;
             probes.target_has_versions = names.into_iter().flatten().collect();
         }
-        let unlisted = unlisted_drop_candidates(self.layout, diff, &probes);
-        probes.wholly_gone = self.names_of_missing(unlisted, Absent::LocationAndDefaultDir).await?;
+        if mode.drops() {
+            let unlisted = unlisted_drop_candidates(self.layout, diff, &probes);
+            probes.wholly_gone = self.names_of_missing(unlisted, Absent::LocationAndDefaultDir).await?;
+        }
         Ok(probes)
     }
 
@@ -69,6 +73,14 @@ impl AbsenceChecker<'_> {
     }
 
     async fn is_absent(&self, partition: &Partition, what: Absent) -> Result<bool> {
+        if let Some(path) = self.layout.template_path(&partition.name).filter(|_| what == Absent::LocationAndDefaultDir)
+        {
+            let directory = self.storage.at(&path);
+            // The template's directory is most often the partition's location too, which is looked at below.
+            if partition.location() != Some(&directory.location) && !has_no_directory(&directory).await? {
+                return Ok(false);
+            }
+        }
         let Some(location) = partition.location() else {
             let Some(default) = self.default_dir(partition) else { return Ok(false) };
             // Only the readers of a catalog that stores locations take a single file for a partition.
@@ -82,6 +94,7 @@ impl AbsenceChecker<'_> {
         }
         match (what, self.default_dir(partition)) {
             (Absent::Location, _) => Ok(true),
+            _ if self.layout.template.is_some() => Ok(true),
             (Absent::LocationAndDefaultDir, Some(default)) => has_no_directory(&default).await,
             (Absent::LocationAndDefaultDir, None) => Ok(false),
         }
@@ -101,8 +114,10 @@ impl AbsenceChecker<'_> {
         let Some(target) = target else { return Ok(None) };
         let (level, value) = (self.layout.keys.len() - 1, partition_name::values(&partition.name).pop());
         let has_its_value = |step| self.layout.read(level, step).is_some_and(|(it, _)| Some(&*it) == value.as_deref());
-        let mut above = partition.location().unwrap_or_default().trim_end_matches('/').rsplit('/').skip(1);
-        if !above.any(has_its_value) {
+        let location = partition.location().unwrap_or_default().trim_end_matches('/');
+        let lies_below = location.contains(&format!("/{target}/"))
+            || (self.layout.template.is_none() && location.rsplit('/').skip(1).any(has_its_value));
+        if !lies_below {
             return Ok(None);
         }
         // The writer has stopped keeping versions only if there are files and all lie directly in the directory.

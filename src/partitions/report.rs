@@ -26,8 +26,12 @@ pub enum Action {
     WouldAdd,
     Dropped,
     WouldDrop,
+    Expired,
+    WouldExpire,
     Moved,
     WouldMove,
+    AddedColumn,
+    WouldAddColumn,
     /// A compaction removed a file.
     Removed,
     WouldRemove,
@@ -43,6 +47,10 @@ impl Action {
             Self::WouldAdd => "would_add",
             Self::Dropped => "dropped",
             Self::WouldDrop => "would_drop",
+            Self::Expired => "expired",
+            Self::WouldExpire => "would_expire",
+            Self::AddedColumn => "added_column",
+            Self::WouldAddColumn => "would_add_column",
             Self::Moved => "moved",
             Self::WouldMove => "would_move",
             Self::Removed => "removed",
@@ -110,6 +118,12 @@ impl Change {
         Self { name: partition, note: Some(Box::new(note)) }
     }
 
+    #[must_use]
+    pub fn with_reason(mut self, reason: SkipReason) -> Self {
+        self.note.get_or_insert_default().reason = Some(reason.code().into());
+        self
+    }
+
     /// Returns a row about the whole table.
     pub fn remark(detail: String) -> Self {
         Self { name: String::new(), note: Some(Box::new(Note { detail: Some(detail), ..Note::default() })) }
@@ -137,7 +151,7 @@ impl Change {
         self.note.as_ref()?.reason.as_deref()
     }
 
-    fn detail(&self) -> Option<&str> {
+    pub fn detail(&self) -> Option<&str> {
         self.note.as_ref()?.detail.as_deref()
     }
 }

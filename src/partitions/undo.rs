@@ -28,8 +28,8 @@ pub fn plan(
         let then = change.partition();
         let now = registered.binary_search_by(|it| it.name.cmp(&then.name)).ok().map(|at| &registered[at]);
         let difference = match now {
-            Some(_) if kind == ChangeKind::Drop => Some("It is registered again"),
-            None if kind != ChangeKind::Drop => Some("It is no longer registered"),
+            Some(_) if kind.unregisters() => Some("It is registered again"),
+            None if !kind.unregisters() => Some("It is no longer registered"),
             _ if touched.contains(&then.name) => Some("A later run added, dropped or moved it"),
             Some(now) if has_changed(table, &then, now) => Some("Its location or its statistics have changed"),
             _ => None,

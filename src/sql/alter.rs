@@ -32,30 +32,27 @@ impl Engine {
     ) -> Result<Rows> {
         let (caller, cancellation, path) =
             (&*context.caller, &context.request.cancellation, context.session.table(name)?);
-        let action = if matches!(change, AlterPartitions::Analyze(..)) {
-            TableAction::Analyze
-        } else {
-            TableAction::AlterPartitions
-        };
-        let (_lock, table) = cancellation.or_cancelled(self.lake.lock_table(caller, &path, action)).await?;
-        let editor = || PartitionEditor::new(&table, caller, cancellation);
-        let work = async {
-            let changed = match change {
-                AlterPartitions::Add { partitions, if_not_exists } => editor()?.add(partitions, *if_not_exists).await?,
-                AlterPartitions::Drop { partitions, if_exists, purge } => {
-                    editor()?.unregister(partitions, *if_exists, *purge).await?
+        let explain =
+            |error: crate::error::Error| error.context(format!("cannot change the partitions of {}", path.name));
+        let lock = |action| cancellation.or_cancelled(self.lake.lock_table(caller, &path, action));
+        match change {
+            AlterPartitions::Change(change) => {
+                let report = self.jobs.start(&context.request).change_by_hand(&path, change).await?;
+                if change.is_dry_run() {
+                    return Ok(Rows::of_reports(vec![report]));
                 }
-                AlterPartitions::SetLocation(spec, location) => editor()?.set_location(spec, location).await?,
-                AlterPartitions::Analyze(spec, counting) => {
-                    return statistics_rows(&editor()?.analyze(spec, *counting).await?);
-                }
-                AlterPartitions::Truncate(spec) => {
-                    manual::truncate(&table, caller, cancellation, spec).await.map(|()| 0)?
-                }
-            };
-            Ok(Rows { changed, ..Rows::none() })
-        };
-        work.await.map_err(|error| error.context(format!("cannot change the partitions of {}", path.name)))
+                Ok(Rows { moved: context.request.progress.report().moved, ..Rows::none() })
+            }
+            AlterPartitions::Analyze(spec, counting) => {
+                let (_lock, table) = lock(TableAction::Analyze).await?;
+                let editor = PartitionEditor::new(&table, caller, cancellation).map_err(explain)?;
+                statistics_rows(&editor.analyze(spec, *counting).await.map_err(explain)?)
+            }
+            AlterPartitions::Truncate(spec) => {
+                let (_lock, table) = lock(TableAction::AlterPartitions).await?;
+                manual::truncate(&table, caller, cancellation, spec).await.map(|()| Rows::none()).map_err(explain)
+            }
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Context, Engine, Session, system};
@@ -10,7 +11,8 @@ use crate::auth::Caller;
 use crate::error::{Error, Kind, Result};
 use crate::history::SqliteHistory;
 use crate::model::{SYSTEM_CATALOG, TableName, TablePath, catalog_not_found, database_not_found};
-use crate::table::{Lake, TableAction};
+use crate::table::listings::Listing;
+use crate::table::{Lake, TableAction, table_provider};
 
 const DESCRIBE_CONCURRENCY: usize = 16;
 
@@ -78,9 +80,23 @@ impl Browser {
         Ok(names.into_iter().map(path).collect())
     }
 
-    pub async fn columns(&self, path: &TablePath) -> Result<SchemaRef> {
+    /// Returns the provider of a table, of a listing such as `"t$files"`, or of a table of the history.
+    pub async fn provider(&self, path: &TablePath) -> Result<Arc<dyn TableProvider>> {
         if path.catalog == SYSTEM_CATALOG {
-            return Ok(system::table(&self.history, &self.caller, &path.name)?.schema());
+            return system::table(&self.history, &self.caller, &path.name);
+        }
+        let (table, listing) = Listing::of(&path.name.table).unzip();
+        let name = TableName::new(&path.name.database, table.unwrap_or(&path.name.table));
+        let table = self.lake.load_table(&*self.caller, &TablePath { name, ..path.clone() }, TableAction::Read).await?;
+        match listing {
+            Some(listing) => listing.provider(table).await,
+            None => table_provider(table).await,
+        }
+    }
+
+    pub async fn columns(&self, path: &TablePath) -> Result<SchemaRef> {
+        if path.catalog == SYSTEM_CATALOG || Listing::of(&path.name.table).is_some() {
+            return Ok(self.provider(path).await?.schema());
         }
         Ok(self.lake.load_table(&*self.caller, path, TableAction::Read).await?.info.schema.to_arrow())
     }

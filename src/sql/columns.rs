@@ -4,13 +4,19 @@ use datafusion::sql::sqlparser::ast::{
     self, ArrayElemTypeDef, CharacterLength, ColumnOption, ExactNumberInfo, TimezoneInfo,
 };
 
+use crate::catalog::Catalog;
 use crate::error::{Result, bail};
 use crate::extension::grammar::fold;
 use crate::model::{Column, ColumnType};
 
-pub fn column(definition: &ast::ColumnDef) -> Result<Column> {
+type Naming = fn(&ast::Ident) -> String;
+
+/// Hive Metastore and Glue fold names themselves, and keep them as written for Spark. Other catalogs get them folded.
+pub fn column(definition: &ast::ColumnDef, catalog: &Catalog) -> Result<Column> {
+    let fold: Naming = if catalog.follows_hive() { |name| name.value.clone() } else { fold };
     let name = fold(&definition.name);
-    let column_type = column_type(&definition.data_type).map_err(|error| error.context(format!("column {name}")))?;
+    let column_type =
+        column_type(&definition.data_type, fold).map_err(|error| error.context(format!("column {name}")))?;
     let mut column = Column::new(name, column_type);
     for option in &definition.options {
         match &option.option {
@@ -30,7 +36,7 @@ fn size(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-fn column_type(sql: &ast::DataType) -> Result<ColumnType> {
+fn column_type(sql: &ast::DataType, fold: Naming) -> Result<ColumnType> {
     use ast::DataType as Sql;
     let length = |length: &Option<CharacterLength>| match length {
         Some(CharacterLength::IntegerLength { length, .. }) => Some(size(*length)),
@@ -62,17 +68,18 @@ fn column_type(sql: &ast::DataType) -> Result<ColumnType> {
         Sql::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
             ColumnType::Timestamp(digits.map_or(6, size))
         }
+        Sql::TimestampNtz(digits) => ColumnType::Timestamp(digits.map_or(6, size)),
         Sql::Timestamp(digits, _) => ColumnType::TimestampTz(digits.map_or(6, size)),
         Sql::Array(
             ArrayElemTypeDef::AngleBracket(item)
             | ArrayElemTypeDef::SquareBracket(item, _)
             | ArrayElemTypeDef::Parenthesis(item),
-        ) => ColumnType::array(column_type(item)?),
-        Sql::Map(key, value) => ColumnType::map(column_type(key)?, column_type(value)?),
+        ) => ColumnType::array(column_type(item, fold)?),
+        Sql::Map(key, value) => ColumnType::map(column_type(key, fold)?, column_type(value, fold)?),
         Sql::Struct(fields, _) => {
             let field = |(position, field): (usize, &ast::StructField)| {
                 let name = field.field_name.as_ref().map_or_else(|| format!("f{position}"), fold);
-                Ok(Column::new(name, column_type(&field.field_type)?))
+                Ok(Column::new(name, column_type(&field.field_type, fold)?))
             };
             ColumnType::Struct(fields.iter().enumerate().map(field).collect::<Result<_>>()?)
         }

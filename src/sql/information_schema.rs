@@ -11,8 +11,8 @@ use datafusion::catalog::information_schema::{INFORMATION_SCHEMA, InformationSch
 use datafusion::catalog::{
     CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider, Session, TableProvider,
 };
+use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, internal_datafusion_err};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan};
@@ -60,9 +60,7 @@ impl NameFilter {
     fn new(state: &dyn Session, filters: &[Expr], columns: &[&str]) -> Result<Self> {
         let fields = columns.iter().map(|name| Field::new(*name, DataType::Utf8, false));
         let names = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let schema = DFSchema::try_from(Arc::clone(&names))?;
-        let planned = filters.iter().filter_map(|filter| state.create_physical_expr(filter.clone(), &schema).ok());
-        Ok(Self { names, predicate: conjunction(planned) })
+        Ok(Self { predicate: conjunction(crate::table::filters_on(state, filters, Arc::clone(&names))?), names })
     }
 
     /// Keeps the items that pass with their own name after `parents`. DataFusion filters again, so an error keeps all.
@@ -165,8 +163,7 @@ impl TableProvider for Listing {
         &self,
         filters: &[&Expr],
     ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
-        use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(filters.iter().map(|filter| if filter.is_volatile() { Unsupported } else { Inexact }).collect())
+        Ok(crate::table::unless_volatile(filters))
     }
 
     async fn scan(

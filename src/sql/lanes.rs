@@ -80,11 +80,12 @@ impl Engine {
                 StatementTarget::Database(name, _) => (LaneKind::Change, of_database(name)),
             },
             Statement::Compact(name, _) | Statement::AlterPartitions(name, _) => (LaneKind::Change, of_table(name)),
+            Statement::Discover(discovery) => (LaneKind::Change, of_database(&discovery.database)),
             Statement::Ddl(ddl) => match &**ddl {
                 Ddl::CreateDatabase { name, .. } | Ddl::DropDatabase { name, .. } => {
                     (LaneKind::Change, of_database(name))
                 }
-                Ddl::DropTable { name, .. } | Ddl::SetLocation { name, .. } => (LaneKind::Change, of_table(name)),
+                Ddl::DropTable { name, .. } | Ddl::AlterTable { name, .. } => (LaneKind::Change, of_table(name)),
                 Ddl::CreateTable(new) => (LaneKind::Change, of_table(&new.name)),
             },
             Statement::Show(show) => match show {
@@ -93,7 +94,9 @@ impl Engine {
                 Show::Tables { database, .. } => {
                     (LaneKind::Metadata, database.as_ref().map_or_else(current, of_database))
                 }
-                Show::Columns(name) | Show::CreateTable(name) => (LaneKind::Metadata, of_table(name)),
+                Show::Columns(name) | Show::Properties(name, _) | Show::CreateTable(name) => {
+                    (LaneKind::Metadata, of_table(name))
+                }
                 Show::Partitions(name, _) => (LaneKind::Query, of_table(name)),
             },
             _ => (LaneKind::Change, None),

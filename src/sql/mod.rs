@@ -1,9 +1,12 @@
 //! Runs statements: parses each once, checks what its caller may do, and plans it in a DataFusion session.
 
 mod alter;
+mod alter_table;
 mod browse;
 mod columns;
+mod create_table;
 mod ddl;
+mod discover;
 mod guards;
 mod information_schema;
 mod insert;
@@ -92,17 +95,22 @@ pub struct StatementSchema {
 pub struct Rows {
     pub schema: SchemaRef,
     pub batches: Batches,
-    /// The number of partitions that a manual statement, such as `ADD PARTITION`, changed.
-    pub changed: usize,
+    /// The number of partitions that a `SET LOCATION` moved. The statement's progress counts those added and dropped.
+    pub moved: usize,
 }
 
 impl Rows {
     pub fn of(batch: RecordBatch) -> Self {
-        Self { schema: batch.schema(), batches: stream::iter([Ok(batch)]).boxed(), changed: 0 }
+        Self { schema: batch.schema(), batches: stream::iter([Ok(batch)]).boxed(), moved: 0 }
     }
 
     pub fn none() -> Self {
-        Self { schema: Arc::new(Schema::empty()), batches: stream::empty().boxed(), changed: 0 }
+        Self { schema: Arc::new(Schema::empty()), batches: stream::empty().boxed(), moved: 0 }
+    }
+
+    fn of_reports(reports: Vec<Report>) -> Self {
+        let batches = stream::iter(reports.into_iter().flat_map(Report::into_batches)).boxed();
+        Self { schema: Arc::clone(&report::SCHEMA), batches, moved: 0 }
     }
 
     fn of_text<const N: usize>(columns: &[&str], rows: &[[Option<String>; N]]) -> Result<Self> {
@@ -114,7 +122,7 @@ impl Rows {
 
 async fn run_plan(state: SessionState, plan: &LogicalPlan) -> Result<Rows> {
     let batches = guards::execute(state, plan).await?;
-    Ok(Rows { schema: batches.schema(), batches: batches.map_err(Error::from).boxed(), changed: 0 })
+    Ok(Rows { schema: batches.schema(), batches: batches.map_err(Error::from).boxed(), moved: 0 })
 }
 
 impl Engine {
@@ -152,7 +160,7 @@ impl Engine {
     }
 
     pub fn new_session(&self) -> Session {
-        Session::new(&self.default_catalog)
+        Session::new(&self.default_catalog, self.lake.caseless_catalogs())
     }
 
     fn state(&self, Context { request, session, .. }: &Context) -> Result<SessionState> {
@@ -185,12 +193,16 @@ impl Engine {
                 Arc::clone(plan.schema().inner())
             }
             Statement::Undo { .. } => Arc::clone(&report::SCHEMA),
+            Statement::AlterPartitions(_, AlterPartitions::Change(change)) if change.is_dry_run() => {
+                Arc::clone(&report::SCHEMA)
+            }
+            Statement::Discover(_) => text_schema(&discover::COLUMNS),
             Statement::Compact(..) => Arc::clone(&compact::SCHEMA),
             Statement::Cancel { .. } => text_schema(&["run_id"]),
             Statement::Show(show) => text_schema(show.columns()),
             Statement::AlterPartitions(_, AlterPartitions::Analyze(..)) => Arc::clone(&alter::ANALYZE_SCHEMA),
-            Statement::Ddl(ddl) if matches!(&**ddl, Ddl::CreateTable(new) if new.columns.is_none()) => {
-                text_schema(&ddl::INFERRED_COLUMNS)
+            Statement::Ddl(ddl) if matches!(&**ddl, Ddl::CreateTable(new) if new.reports_choices()) => {
+                text_schema(&create_table::COLUMNS)
             }
             _ => Arc::new(Schema::empty()),
         };
@@ -235,10 +247,9 @@ impl Engine {
             }
             Statement::Show(show) => return self.show(show, context).await,
             Statement::Undo { run_id, dry_run } => {
-                let reports = Box::pin(self.jobs.start(request).undo(run_id, *dry_run)).await?;
-                let batches = stream::iter(reports.into_iter().flat_map(Report::into_batches)).boxed();
-                return Ok(Rows { schema: Arc::clone(&report::SCHEMA), batches, changed: 0 });
+                return Box::pin(self.jobs.start(request).undo(run_id, *dry_run)).await.map(Rows::of_reports);
             }
+            Statement::Discover(discovery) => Box::pin(self.discover(discovery, context)).await?,
             Statement::Compact(name, compaction) => {
                 let path = context.session.table(name)?;
                 let files = Box::pin(self.jobs.start(request).compact(&path, compaction)).await?;

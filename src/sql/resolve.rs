@@ -9,25 +9,16 @@ use std::sync::Arc;
 use datafusion::catalog::information_schema::INFORMATION_SCHEMA;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
-    SchemaProvider, TableProvider,
+    SchemaProvider,
 };
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 
-use super::{Context, Engine, system};
-use crate::auth::Caller;
+use super::{Context, Engine};
 use crate::error::Result;
-use crate::model::{Name, SYSTEM_CATALOG, TablePath};
-use crate::table::{TableAction, table_provider};
+use crate::model::{Name, Namespace};
 
 impl Engine {
-    async fn provider(&self, caller: &Arc<Caller>, path: &TablePath) -> Result<Arc<dyn TableProvider>> {
-        if path.catalog == SYSTEM_CATALOG {
-            return system::table(&self.history, caller, &path.name);
-        }
-        table_provider(self.lake.load_table(&**caller, path, TableAction::Read).await?).await
-    }
-
     /// Registers the tables that `references` name in `state`.
     pub(super) async fn resolve(
         &self,
@@ -35,14 +26,17 @@ impl Engine {
         references: &[TableReference],
         context: &Context,
     ) -> Result<()> {
-        let (caller, catalogs) = (&context.caller, MemoryCatalogProviderList::new());
+        let (browser, catalogs) = (self.browser_for(context), MemoryCatalogProviderList::new());
+        // DataFusion looks a table up as the statement spells it.
+        let as_written = Namespace { caseless: Arc::default(), ..context.session.namespace() };
         let mut paths = BTreeSet::new();
         for reference in references.iter().filter(|reference| reference.schema() != Some(INFORMATION_SCHEMA)) {
             let is_function = reference.schema().is_none() && state.table_functions().contains_key(reference.table());
-            paths.insert((context.session.table(&Name(reference.to_vec()))?, is_function));
+            let name = Name(reference.to_vec());
+            paths.insert((as_written.table(&name)?, context.session.table(&name)?, is_function));
         }
-        for (path, is_function) in paths {
-            match self.provider(caller, &path).await {
+        for (path, in_catalog, is_function) in paths {
+            match browser.provider(&in_catalog).await {
                 // The name may be that of a table function, so it need not exist as a table.
                 Err(_) if is_function => {}
                 provider => drop(

@@ -1,6 +1,7 @@
 //! Holds what a client has chosen with `USE` and `SET`, and resolves names against it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
 
@@ -26,11 +27,18 @@ pub struct Session {
     pub settings: BTreeMap<String, String>,
     /// The catalogs that a listing across catalogs covers, if the call's `catalogs` header names them.
     pub listed_catalogs: Option<Vec<String>>,
+    caseless_catalogs: Arc<[String]>,
 }
 
 impl Session {
-    pub fn new(catalog: &str) -> Self {
-        Self { catalog: catalog.to_owned(), database: None, settings: BTreeMap::new(), listed_catalogs: None }
+    pub fn new(catalog: &str, caseless_catalogs: Arc<[String]>) -> Self {
+        Self {
+            catalog: catalog.to_owned(),
+            database: None,
+            settings: BTreeMap::new(),
+            listed_catalogs: None,
+            caseless_catalogs,
+        }
     }
 
     pub fn database(&self) -> &str {
@@ -38,7 +46,11 @@ impl Session {
     }
 
     pub fn namespace(&self) -> Namespace {
-        Namespace { catalog: self.catalog.clone(), database: self.database().to_owned() }
+        Namespace {
+            catalog: self.catalog.clone(),
+            database: self.database().to_owned(),
+            caseless: Arc::clone(&self.caseless_catalogs),
+        }
     }
 
     pub fn table(&self, name: &Name) -> Result<TablePath> {

@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 
 use super::statement::Show;
 use super::{Context, Engine, Rows, wire};
+use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::model::{LikePattern, TableInfo, TablePath};
 use crate::partitions::manual::matching;
@@ -22,6 +23,7 @@ impl Show {
             Self::Tables { .. } => &["table_catalog", "table_schema", "table_name", "table_type"],
             Self::Columns(_) => &["column_name", "data_type", "is_nullable"],
             Self::Partitions(..) => &["partition"],
+            Self::Properties(..) => &["key", "value"],
             Self::CreateTable(_) => &["table_catalog", "table_schema", "table_name", "definition"],
         }
     }
@@ -85,16 +87,28 @@ impl Engine {
                     .map_err(|error| error.context(format!("{} has no registered partitions", path.name)))?;
                 one_column(matching(&table, &layout, spec).await?.into_iter().map(|partition| partition.name).collect())
             }
+            Show::Properties(name, keys) => {
+                let (_, table) = describe(name).await?;
+                let mut properties = table.catalog.tables.properties(&table.info);
+                properties.retain(|key, _| keys.as_ref().is_none_or(|keys| keys.contains(key)));
+                let row = |(key, value): (String, String)| {
+                    [Some(key.clone()), Some(if is_secret(&key) { "***".to_owned() } else { value })]
+                };
+                Rows::of_text(show.columns(), &properties.into_iter().map(row).collect::<Vec<_>>())
+            }
             Show::CreateTable(name) => {
                 let (path, table) = describe(name).await?;
-                Rows::of_text(show.columns(), &[about(path, definition(&table.info))])
+                Rows::of_text(show.columns(), &[about(path, definition(&table.catalog, &table.info))])
             }
         }
     }
 }
 
 /// Returns the statement that would create the table, with its secret options masked.
-pub fn definition(table: &TableInfo) -> String {
+pub fn definition(catalog: &Catalog, table: &TableInfo) -> String {
+    if let Some(native) = catalog.tables.native_definition(table) {
+        return native;
+    }
     let schema = &table.schema;
     let names = |names: &[String]| names.iter().map(|name| sql_name(name)).collect::<Vec<_>>().join(", ");
     let clause = |start: &str, text: Option<String>| text.map(|text| format!(" {start} {text}")).unwrap_or_default();

@@ -3,7 +3,8 @@
 use datafusion::sql::sqlparser::ast;
 
 use crate::extension::grammar::RepairStatement;
-use crate::model::{LikePattern, Name, PartitionSpec};
+use crate::jobs::ManualChange;
+use crate::model::{LikePattern, Name, PartitionSpec, StorageClauses, TEMPLATE_OPTION};
 use crate::table::statistics::RowCounting;
 
 #[derive(Debug, Clone)]
@@ -15,6 +16,7 @@ pub enum Statement {
     Undo { run_id: String, dry_run: bool },
     Cancel { run_id: String },
     Compact(Name, crate::compact::CompactRequest),
+    Discover(Discovery),
     Show(Show),
     Ddl(Box<Ddl>),
     AlterPartitions(Name, AlterPartitions),
@@ -26,20 +28,43 @@ pub enum Statement {
 #[derive(Debug, Clone)]
 pub enum Show {
     Catalogs,
-    Databases { catalog: Option<String>, like: Option<LikePattern> },
-    Tables { database: Option<Name>, like: Option<LikePattern> },
+    Databases {
+        catalog: Option<String>,
+        like: Option<LikePattern>,
+    },
+    Tables {
+        database: Option<Name>,
+        like: Option<LikePattern>,
+    },
     Columns(Name),
     Partitions(Name, PartitionSpec),
+    /// The keys are `None` if all properties are wanted.
+    Properties(Name, Option<Vec<String>>),
     CreateTable(Name),
+}
+
+#[derive(Debug, Clone)]
+pub struct Discovery {
+    pub location: String,
+    pub database: Name,
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Clone)]
 pub enum Ddl {
     CreateDatabase { name: Name, if_not_exists: bool },
     DropDatabase { name: Name, if_exists: bool },
-    CreateTable(NewTable),
+    CreateTable(Box<NewTable>),
     DropTable { name: Name, if_exists: bool, purge: bool },
-    SetLocation { name: Name, location: String },
+    AlterTable { name: Name, change: Alteration },
+}
+
+#[derive(Debug, Clone)]
+pub enum Alteration {
+    AddColumns(Vec<ast::ColumnDef>),
+    SetOptions(Vec<(String, String)>),
+    UnsetOptions { keys: Vec<String>, if_exists: bool },
+    SetLocation(String),
 }
 
 #[derive(Debug, Clone)]
@@ -55,14 +80,34 @@ pub struct NewTable {
     pub comment: Option<String>,
     /// The table's options, including those that `LOCATION` and `STORED AS` set.
     pub options: Vec<(String, String)>,
+    pub storage: StorageClauses,
+}
+
+impl NewTable {
+    pub fn named(name: Name) -> Self {
+        Self {
+            name,
+            if_not_exists: false,
+            external: false,
+            columns: None,
+            partition_keys: Vec::new(),
+            primary_key: Vec::new(),
+            comment: None,
+            options: Vec::new(),
+            storage: StorageClauses::default(),
+        }
+    }
+
+    /// Returns whether lakemend makes choices for the table, which the statement then returns as a row.
+    pub fn reports_choices(&self) -> bool {
+        self.columns.is_none() || self.options.iter().any(|(key, _)| key == TEMPLATE_OPTION)
+    }
 }
 
 /// A manual change to a table's partitions.
 #[derive(Debug, Clone)]
 pub enum AlterPartitions {
-    Add { partitions: Vec<(PartitionSpec, Option<String>)>, if_not_exists: bool },
-    Drop { partitions: Vec<PartitionSpec>, if_exists: bool, purge: bool },
-    SetLocation(PartitionSpec, String),
+    Change(ManualChange),
     Analyze(PartitionSpec, RowCounting),
     Truncate(PartitionSpec),
 }
@@ -80,10 +125,8 @@ impl Statement {
     /// Returns whether the statement watches for cancellation itself, to stop at a safe point. Any other is dropped.
     pub fn handles_cancellation(&self) -> bool {
         match self {
-            Self::Repair(_) | Self::Undo { .. } | Self::Compact(..) | Self::Insert(_) => true,
-            Self::AlterPartitions(_, change) => {
-                matches!(change, AlterPartitions::Truncate(_) | AlterPartitions::Drop { purge: true, .. })
-            }
+            Self::Repair(_) | Self::Undo { .. } | Self::Compact(..) | Self::Discover(_) | Self::Insert(_) => true,
+            Self::AlterPartitions(_, change) => !matches!(change, AlterPartitions::Analyze(..)),
             Self::Ddl(ddl) => matches!(**ddl, Ddl::DropTable { .. }),
             Self::Explain { analyze, statement, .. } => *analyze && statement.handles_cancellation(),
             _ => false,
@@ -107,7 +150,10 @@ impl Ddl {
             Self::CreateTable(new) => ("CREATE TABLE", &new.name),
             Self::DropTable { name, purge: false, .. } => ("DROP TABLE", name),
             Self::DropTable { name, purge: true, .. } => ("DROP TABLE with PURGE", name),
-            Self::SetLocation { name, .. } => ("SET LOCATION", name),
+            Self::AlterTable { name, change: Alteration::SetLocation(_) } => ("SET LOCATION", name),
+            Self::AlterTable { name, change: Alteration::AddColumns(_) } => ("ADD COLUMNS", name),
+            Self::AlterTable { name, change: Alteration::SetOptions(_) } => ("SET TBLPROPERTIES", name),
+            Self::AlterTable { name, change: Alteration::UnsetOptions { .. } } => ("UNSET TBLPROPERTIES", name),
         };
         format!("{verb} {}", parts.join("."))
     }

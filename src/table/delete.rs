@@ -90,6 +90,12 @@ pub async fn drop_table(
         async { Ok((lake.locks.acquire(path).await, lake.load_table(principal, path, TableAction::Ddl).await?)) };
     let (_lock, table) = cancellation.or_cancelled(locked).await?;
     let catalog = table.catalog.ddl()?;
+    if purge && table.catalog.follows_hive() {
+        bail!(
+            Unsupported,
+            "in this catalog a drop deletes no file. Leave PURGE out, and delete the files with other tools."
+        );
+    }
     let catalog_deletes = catalog.drop_deletes_files();
     match cancellation.or_cancelled(finish_pending(&table)).await {
         // The interrupted write was this table's own purge.

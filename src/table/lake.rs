@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::commit::{WriteJournal, finish_pending};
 use super::locks::{TableLock, TableLocks};
-use super::{Principal, Table, TableAction};
+use super::{Principal, Table, TableAction, TableStorage};
 use crate::catalog::{Catalog, Environment};
 use crate::error::{Result, bail};
 use crate::metrics::RequestCounters;
@@ -57,6 +57,21 @@ impl Lake {
     /// Lists the catalogs that the principal may see.
     pub fn catalog_names(&self, principal: &dyn Principal) -> Vec<String> {
         self.catalogs.keys().filter(|name| principal.sees(&[name])).cloned().collect()
+    }
+
+    /// Lists the catalogs in which names have no letter case.
+    pub fn caseless_catalogs(&self) -> Arc<[String]> {
+        self.catalogs.values().filter(|catalog| catalog.follows_hive()).map(|catalog| catalog.name.clone()).collect()
+    }
+
+    /// Opens the storage under a location that is no table's yet. The location must have been admitted for the principal.
+    pub async fn storage_at(
+        &self,
+        principal: &dyn Principal,
+        catalog: &Catalog,
+        location: &str,
+    ) -> Result<TableStorage> {
+        TableStorage::open(self, catalog, principal.holder(), None, location).await
     }
 
     /// Lists the databases that the principal may see.

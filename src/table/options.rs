@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use crate::catalog::paimon::SERDE_OPTION;
 use crate::error::{Result, bail};
-use crate::model::{PATH_OPTION, VALUE_ONLY_OPTION};
+use crate::model::{ATHENA_TEMPLATE_OPTION, KEEP_PATHS_OPTION, PATH_OPTION, TEMPLATE_OPTION, VALUE_ONLY_OPTION};
 use crate::storage::is_data_file;
 
 const FILE_PREFIX_OPTION: &str = "data-file.prefix";
@@ -40,9 +41,15 @@ fn can_name_other_files(key: &str, value: &str) -> bool {
     let names_a_place = lower
         .split(['.', '-', '_'])
         .any(|word| matches!(word, "path" | "paths" | "location" | "dir" | "directory" | "uri"));
+    // A template is followed only under the root, and a SerDe's properties only say how text is split.
+    let stays_inside =
+        [PATH_OPTION, VALUE_ONLY_OPTION, KEEP_PATHS_OPTION, TEMPLATE_OPTION, ATHENA_TEMPLATE_OPTION].contains(&key);
+    if key.starts_with(SERDE_OPTION) || key.starts_with("projection.") || key == "serialization.null.format" {
+        return false;
+    }
     let is_name_part =
         ["prefix", "suffix", "branch", "format", "compression", "tag-name"].iter().any(|end| lower.ends_with(end));
-    (names_a_place && key != PATH_OPTION && key != VALUE_ONLY_OPTION)
+    (names_a_place && !stays_inside)
         || lower.starts_with("blob")
         || (is_name_part && (value.contains(['/', '\\']) || value.contains("..")))
         || (lower == "type" && value.trim().eq_ignore_ascii_case("object-table"))

@@ -52,7 +52,7 @@ pub struct FormatTable {
 
 impl FormatTable {
     pub fn new(table: Table) -> crate::error::Result<Self> {
-        let (layout, schema) = (table.info.layout()?, table.info.schema.to_arrow());
+        let (layout, schema) = (table.info.scan_layout()?, table.info.schema.to_arrow());
         Ok(Self { table, layout, schema, fixed_values: Vec::new(), counts_rows: false })
     }
 
@@ -88,10 +88,16 @@ impl FormatTable {
 }
 
 /// Plans those of the filters that use only the columns of `schema`.
-fn filters_on(state: &dyn Session, filters: &[Expr], schema: SchemaRef) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
+pub fn filters_on(state: &dyn Session, filters: &[Expr], schema: SchemaRef) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
     let schema = DFSchema::try_from(schema)?;
     let filters = filters.iter().filter(|filter| !filter.column_refs().is_empty());
     Ok(filters.filter_map(|filter| state.create_physical_expr(filter.clone(), &schema).ok()).collect())
+}
+
+/// Takes every filter that gives the same answer each time, and has DataFusion apply it again.
+pub fn unless_volatile(filters: &[&Expr]) -> Vec<TableProviderFilterPushDown> {
+    use TableProviderFilterPushDown::{Inexact, Unsupported};
+    filters.iter().map(|filter| if filter.is_volatile() { Unsupported } else { Inexact }).collect()
 }
 
 impl fmt::Debug for FormatTable {
@@ -111,8 +117,7 @@ impl TableProvider for FormatTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(filters.iter().map(|filter| if filter.is_volatile() { Unsupported } else { Inexact }).collect())
+        Ok(unless_volatile(filters))
     }
 
     async fn scan(
@@ -131,7 +136,7 @@ impl TableProvider for FormatTable {
         input: Arc<dyn ExecutionPlan>,
         kind: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.table.catalog.ddl()?;
+        super::check_writable(&self.table)?;
         if kind == InsertOp::Replace {
             return Err(err!(Unsupported, "REPLACE is not supported. Use INSERT INTO or INSERT OVERWRITE.").into());
         }

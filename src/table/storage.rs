@@ -62,6 +62,10 @@ impl TableStorage {
         self.storage.slots(&self.location).acquire(&self.storage.holder).await
     }
 
+    pub fn concurrency(&self) -> usize {
+        self.storage.concurrency
+    }
+
     /// Returns the directory's path below the root, if the directory came from [`Self::at`].
     pub fn path_of<'a>(&self, directory: &'a Directory) -> Option<&'a str> {
         Arc::ptr_eq(&directory.store, &self.root).then(|| directory.path.trim_end_matches('/'))

@@ -1,4 +1,4 @@
-//! Makes signed, retried calls to Glue's JSON API. lakemend needs only eight actions, which do not justify the build
+//! Makes signed, retried calls to Glue's JSON API. lakemend needs only a few actions, which do not justify the build
 //! time of the AWS SDK.
 
 use bytes::Bytes;
@@ -46,11 +46,17 @@ pub fn error_for_code(code: &str, message: String) -> Error {
         | "ServiceUnavailable"
         | "ServiceUnavailableException" => Error::new(Kind::Unavailable, message),
         "EntityNotFoundException" => Error::new(Kind::NotFound, message),
+        "AlreadyExistsException" => Error::new(Kind::AlreadyExists, message),
         "InvalidInputException" | "InvalidStateException" | "ValidationException" => Error::new(Kind::Invalid, message),
         _ if is_denial => Error::new(Kind::Denied, message),
         _ => Error::new(Kind::Refused, message),
     }
 }
+
+/// Glue refused to update a table, because another client has changed it since it was read.
+#[derive(Debug, thiserror::Error)]
+#[error("the table has a newer version")]
+pub struct VersionConflict;
 
 fn throttled(message: String) -> Error {
     Error::new(Kind::Exhausted, message).with_retry(RetryStatus::Throttled)
@@ -106,7 +112,8 @@ impl Client {
         // After a lost reply, a later refusal does not show that the call had no effect.
         let in_doubt = |error: Error| if error.may_have_applied { error.with_kind(Kind::Unavailable) } else { error };
         let Reply { body, follows_lost_reply } = RetryPolicy::default().run(attempt).await.map_err(in_doubt)?;
-        let body = serde_json::from_slice(&body).map_err(|error| {
+        // An action that returns nothing may have no body at all.
+        let body = serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(|error| {
             err!(
                 Unavailable,
                 "the reply of {} to {action} is not Glue's ({error}). Check the option glue.endpoint.",
@@ -158,6 +165,9 @@ impl Client {
             token.map_or_else(|| said.to_owned(), |token| said.replace(&token, "***")).chars().take(400).collect();
         let message =
             format!("Glue at {} answered {action} with {}: {said}", self.shown(), code.unwrap_or(status.as_str()));
+        if (action, code) == ("UpdateTable", Some("ConcurrentModificationException")) {
+            return Err(Error::new(Kind::Refused, message).with_source(VersionConflict));
+        }
         let error = match (code.map(|code| error_for_code(code, message.clone())), status.as_u16()) {
             (_, 429) => throttled(message),
             (Some(known), _) if known.is_transient() => known,

@@ -1,17 +1,20 @@
 //! Connects to the AWS Glue Data Catalog.
 
 mod client;
+mod table_record;
 mod wire;
 
 use async_trait::async_trait;
-use client::{Client, GLUE_OPTIONS, error_for_code};
+use client::{Client, GLUE_OPTIONS, VersionConflict, error_for_code};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::hive_model::{Dialect, HiveApi, HivePartition, TableRecord, inherited_descriptor, partition_filter};
+use super::hive_model::{
+    Dialect, HiveApi, HivePartition, TableEdit, TableRecord, inherited_descriptor, partition_filter,
+};
 use super::registry::{CatalogKind, Warehouse};
-use super::{BatchSizes, Catalog, Environment, WriteOutcome, or_missing};
+use super::{BatchSizes, Catalog, Environment, WriteOutcome, or_existing, or_missing};
 use crate::catalog::paging::paged;
 use crate::error::{Kind, Result, RetryStatus, bail, err};
 use crate::metrics::{self, RequestCounters};
@@ -105,6 +108,16 @@ fn key_of(name: &str) -> Value {
 }
 
 impl Glue {
+    async fn whole_table(&self, name: &TableName, counters: &RequestCounters) -> Result<Value> {
+        let request = json!({"DatabaseName": name.database, "Name": name.table});
+        let reply = self.client.call::<wire::Described>("GetTable", request, counters).await;
+        Ok(reply.map_err(|error| or_missing(error, || name.not_found()))?.body.table)
+    }
+
+    async fn change(&self, action: &str, request: Value) -> Result<()> {
+        self.client.call::<Value>(action, request, &RequestCounters::default()).await.map(drop)
+    }
+
     async fn names(&self, action: &str, request: &Value) -> Result<Vec<String>> {
         let pages = paged(|token| async move {
             let page: wire::Names =
@@ -233,25 +246,50 @@ impl HiveApi for Glue {
     }
 
     async fn table(&self, name: &TableName, counters: &RequestCounters) -> Result<TableRecord> {
-        let request = json!({"DatabaseName": name.database, "Name": name.table});
-        let reply = self.client.call::<wire::Described>("GetTable", request, counters).await;
-        let table = reply.map_err(|error| or_missing(error, || name.not_found()))?.body.table;
-        let storage = &table[wire::DESCRIPTOR];
-        // The record of a resource link has the names of its target, so the requested names are kept in that case.
-        let own = |member: &str, asked: &str| {
-            table[member].as_str().filter(|own| own.to_lowercase() == asked.to_lowercase()).unwrap_or(asked).to_owned()
-        };
-        Ok(TableRecord {
-            name: TableName::new(own("DatabaseName", &name.database), own("Name", &name.table)),
-            created: table["CreateTime"].to_string(),
-            kind: wire::text(&table["TableType"]),
-            location: wire::text(&storage["Location"]),
-            serde: wire::serde(storage),
-            parameters: wire::parameters(&table),
-            columns: wire::columns(&storage["Columns"]),
-            keys: wire::columns(&table["PartitionKeys"]),
-            descriptor: storage.to_string().into(),
-        })
+        Ok(table_record::read(&self.whole_table(name, counters).await?, name))
+    }
+
+    async fn create_database(&self, database: &str) -> Result<()> {
+        let created = self.change("CreateDatabase", json!({"DatabaseInput": {"Name": database}})).await;
+        created.map_err(|error| or_existing(error, "database", database))
+    }
+
+    async fn drop_database(&self, database: &str) -> Result<()> {
+        let dropped = self.change("DeleteDatabase", json!({"Name": database})).await;
+        dropped.map_err(|error| or_missing(error, || database_not_found(database)))
+    }
+
+    async fn create_table(&self, record: &TableRecord) -> Result<()> {
+        let database = &record.name.database;
+        let created = self
+            .change("CreateTable", json!({"DatabaseName": database, "TableInput": table_record::new(record)}))
+            .await;
+        created.map_err(|error| or_existing(or_missing(error, || database_not_found(database)), "table", &record.name))
+    }
+
+    async fn edit_table(&self, name: &TableName, edit: TableEdit<'_>) -> Result<()> {
+        let mut backoff = RetryPolicy::default().backoff();
+        loop {
+            let table = self.whole_table(name, &RequestCounters::default()).await?;
+            let mut request =
+                json!({"DatabaseName": name.database, "TableInput": table_record::edited(&table, name, edit)?});
+            if let Some(version) = table["VersionId"].as_str() {
+                request["VersionId"] = version.into();
+            }
+            match self.change("UpdateTable", request).await {
+                Err(error) if error.source_as::<VersionConflict>().is_some() => {
+                    if !backoff.wait(RetryStatus::Transient).await {
+                        return Err(error.then("Another client keeps changing the table. Try again later."));
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn drop_table(&self, name: &TableName) -> Result<()> {
+        let dropped = self.change("DeleteTable", json!({"DatabaseName": name.database, "Name": name.table})).await;
+        dropped.map_err(|error| or_missing(error, || name.not_found()))
     }
 
     fn list<'a>(

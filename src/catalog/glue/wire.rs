@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::catalog::hive_model::{HiveColumn, HivePartition, Parameters, Serde};
+use crate::catalog::hive_model::{HivePartition, Parameters, Serde};
 
 /// The members that a `PartitionInput` has besides its values, parameters and storage descriptor.
 const TIMES: [&str; 2] = ["LastAccessTime", "LastAnalyzedTime"];
@@ -60,15 +60,6 @@ pub fn text(value: &Value) -> String {
 pub fn parameters(owner: &Value) -> Parameters {
     let pairs = owner["Parameters"].as_object().into_iter().flatten();
     pairs.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
-}
-
-pub fn columns(list: &Value) -> Vec<HiveColumn> {
-    let column = |column: &Value| HiveColumn {
-        name: text(&column["Name"]),
-        type_name: text(&column["Type"]),
-        comment: Some(text(&column["Comment"])).filter(|comment| !comment.is_empty()),
-    };
-    list.as_array().into_iter().flatten().map(column).collect()
 }
 
 pub fn serde(storage: &Value) -> Serde {

@@ -38,7 +38,20 @@ pub struct Method {
     pub returns: bool,
     /// The field of the result that holds a `NoSuchObjectException`, if the method declares one.
     pub not_found: Option<i16>,
+    /// The field that holds an `AlreadyExistsException`, if that is an answer and not a lost race.
+    pub exists: Option<i16>,
     pub writes: bool,
+}
+
+impl Method {
+    pub const fn read(name: &'static str, not_found: Option<i16>) -> Self {
+        Self { name, returns: true, not_found, exists: None, writes: false }
+    }
+
+    /// Makes a method that writes, and returns nothing.
+    pub const fn write(name: &'static str, not_found: Option<i16>) -> Self {
+        Self { name, returns: false, not_found, exists: None, writes: true }
+    }
 }
 
 pub struct Client {
@@ -206,11 +219,12 @@ impl Server {
             None => Ok(result),
             Some((field, exception)) => {
                 let said = if let Value::Struct(exception) = exception { exception.text(1) } else { String::new() };
-                Err(self.refusal(
-                    method,
-                    if method.not_found == Some(*field) { Kind::NotFound } else { Kind::Refused },
-                    &said,
-                ))
+                let kind = match Some(*field) {
+                    field if field == method.not_found => Kind::NotFound,
+                    field if field == method.exists => Kind::AlreadyExists,
+                    _ => Kind::Refused,
+                };
+                Err(self.refusal(method, kind, &said))
             }
         }
     }
@@ -253,10 +267,10 @@ impl Server {
         let says = |words: &[&str]| words.iter().any(|word| said.contains(word));
         // These words mean that the metastore's database aborted a transaction, after a deadlock, a lost connection or
         // a lost race to add a partition.
-        let is_transient = kind != Kind::NotFound
+        let is_transient = !matches!(kind, Kind::NotFound | Kind::AlreadyExists)
             && says(&["javax.jdo", "datanucleus", "java.sql.", "Insert of object", "already exists"]);
         let kind = match kind {
-            Kind::NotFound => kind,
+            Kind::NotFound | Kind::AlreadyExists => kind,
             _ if says(&["AccessControlException", "Permission denied"]) => Kind::Denied,
             _ if is_transient => Kind::Unavailable,
             _ => kind,

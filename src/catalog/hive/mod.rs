@@ -2,6 +2,7 @@
 //! `hive_metastore.thrift`.
 
 mod client;
+mod table_record;
 mod thrift;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,31 +12,35 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use client::{Client, Exception, Method, RETURNED, RequestLimit, UNSUPPORTED_TRANSPORTS};
-use field::{descriptor, partition};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt};
+use table_record::{descriptor, serde};
 
 use self::thrift::{Struct, Value};
 use super::hive_model::{
-    Dialect, HiveApi, HiveColumn, HivePartition, Serde, TableRecord, by_name, inherited_descriptor, partition_filter,
+    Dialect, HiveApi, HivePartition, TableEdit, TableRecord, by_name, inherited_descriptor, partition_filter,
     statistics_in,
 };
 use super::registry::{CatalogKind, Warehouse};
-use super::{BatchSizes, Catalog, Environment, WriteOutcome, or_missing};
+use super::{BatchSizes, Catalog, Environment, WriteOutcome, or_existing, or_missing};
 use crate::error::{Error, Kind, Result, err};
 use crate::metrics::RequestCounters;
 use crate::model::{HIVE_NULL_NAME, Options, PartitionFilterHint, TableInfo, TableName, database_not_found};
 
-const DATABASES: Method = Method { name: "get_all_databases", returns: true, not_found: None, writes: false };
-const TABLES: Method = Method { name: "get_all_tables", returns: true, not_found: None, writes: false };
-const TABLE: Method = Method { name: "get_table_req", returns: true, not_found: Some(2), writes: false };
-const NAMES: Method = Method { name: "get_partition_names", returns: true, not_found: None, writes: false };
-const FILTER: Method = Method { name: "get_partitions_by_filter", returns: true, not_found: Some(2), writes: false };
-const FETCH: Method = Method { name: "get_partitions_by_names", returns: true, not_found: Some(2), writes: false };
-const ADD: Method = Method { name: "add_partitions_req", returns: true, not_found: None, writes: true };
-const ALTER: Method =
-    Method { name: "alter_partitions_with_environment_context", returns: false, not_found: None, writes: true };
-const DROP: Method = Method { name: "drop_partitions_req", returns: true, not_found: Some(1), writes: true };
+const DATABASES: Method = Method::read("get_all_databases", None);
+const TABLES: Method = Method::read("get_all_tables", None);
+const TABLE: Method = Method::read("get_table_req", Some(2));
+const NAMES: Method = Method::read("get_partition_names", None);
+const FILTER: Method = Method::read("get_partitions_by_filter", Some(2));
+const FETCH: Method = Method::read("get_partitions_by_names", Some(2));
+const ADD: Method = Method { returns: true, ..Method::write("add_partitions_req", None) };
+const ALTER: Method = Method::write("alter_partitions_with_environment_context", None);
+const DROP: Method = Method { returns: true, ..Method::write("drop_partitions_req", Some(1)) };
+const CREATE_DATABASE: Method = Method { exists: Some(1), ..Method::write("create_database", None) };
+const DROP_DATABASE: Method = Method::write("drop_database", Some(1));
+const CREATE_TABLE: Method = Method { exists: Some(1), ..Method::write("create_table", None) };
+const ALTER_TABLE: Method = Method::write("alter_table_with_environment_context", None);
+const DROP_TABLE: Method = Method::write("drop_table", Some(1));
 
 /// This is the default of Hive's own `hive.metastore.batch.retrieve.max`.
 const FETCH_BATCH: usize = 300;
@@ -43,31 +48,12 @@ const MAX_FILTERED: i16 = 1000;
 /// The client capability for insert-only tables. Without it, the metastore refuses even to describe such a table.
 const KNOWS_INSERT_ONLY_TABLES: i32 = 2;
 
-mod field {
-    pub mod table {
-        pub const NAME: i16 = 1;
-        pub const DATABASE: i16 = 2;
-        pub const CREATED: i16 = 4;
-        pub const DESCRIPTOR: i16 = 7;
-        pub const KEYS: i16 = 8;
-        pub const PARAMETERS: i16 = 9;
-        pub const KIND: i16 = 12;
-    }
-    pub mod descriptor {
-        pub const COLUMNS: i16 = 1;
-        pub const LOCATION: i16 = 2;
-        pub const INPUT_FORMAT: i16 = 3;
-        pub const SERDE: i16 = 7;
-        pub const SERDE_LIBRARY: i16 = 2;
-        pub const SERDE_PARAMETERS: i16 = 3;
-    }
-    pub mod partition {
-        pub const VALUES: i16 = 1;
-        pub const DATABASE: i16 = 2;
-        pub const TABLE: i16 = 3;
-        pub const DESCRIPTOR: i16 = 6;
-        pub const PARAMETERS: i16 = 7;
-    }
+mod partition {
+    pub const VALUES: i16 = 1;
+    pub const DATABASE: i16 = 2;
+    pub const TABLE: i16 = 3;
+    pub const DESCRIPTOR: i16 = 6;
+    pub const PARAMETERS: i16 = 7;
 }
 
 pub const KIND: CatalogKind = CatalogKind {
@@ -117,13 +103,9 @@ fn request(fields: Struct) -> Struct {
     [(1, Value::Struct(fields))].into()
 }
 
-fn serde(storage: &Struct) -> Serde {
-    let info = storage.record(descriptor::SERDE);
-    Serde {
-        input_format: storage.text(descriptor::INPUT_FORMAT),
-        library: info.text(descriptor::SERDE_LIBRARY),
-        parameters: info.pairs(descriptor::SERDE_PARAMETERS),
-    }
+/// Without this, the metastore would list the directory itself and overwrite the statistics.
+fn keeping_statistics() -> Value {
+    Value::record([(1, Value::pairs(&[("DO_NOT_UPDATE_STATS".to_owned(), "true".to_owned())].into()))])
 }
 
 fn listed_entry(record: &Struct) -> HivePartition {
@@ -165,6 +147,16 @@ fn records(table: &TableInfo, entries: &[HivePartition]) -> Result<Value> {
 }
 
 impl Hive {
+    async fn whole_table(&self, name: &TableName, counters: &RequestCounters) -> Result<Struct> {
+        let capabilities = Value::record([(1, Value::List(TType::I32, vec![Value::I32(KNOWS_INSERT_ONLY_TABLES)]))]);
+        let reply = self.client.call(&TABLE, request(table_arguments(name, [(3, capabilities)])), counters).await;
+        Ok(reply.map_err(|error| or_missing(error, || name.not_found()))?.body.record(RETURNED).record(1).clone())
+    }
+
+    async fn change(&self, method: &'static Method, arguments: Struct) -> Result<()> {
+        self.client.call(method, arguments, &RequestCounters::default()).await.map(drop)
+    }
+
     /// Lists the wanted partitions by a filter. Returns `None` if there is no filter, if the metastore cannot apply it,
     /// or if too many match. The call has no pages, so those are better found by their names.
     async fn filtered(&self, table: &TableInfo, wanted: &PartitionFilterHint) -> Result<Option<Vec<HivePartition>>> {
@@ -231,27 +223,40 @@ impl HiveApi for Hive {
     }
 
     async fn table(&self, name: &TableName, counters: &RequestCounters) -> Result<TableRecord> {
-        let capabilities = Value::record([(1, Value::List(TType::I32, vec![Value::I32(KNOWS_INSERT_ONLY_TABLES)]))]);
-        let reply = self.client.call(&TABLE, request(table_arguments(name, [(3, capabilities)])), counters).await;
-        let reply = reply.map_err(|error| or_missing(error, || name.not_found()))?;
-        let table = reply.body.record(RETURNED).record(1);
-        let storage = table.record(field::table::DESCRIPTOR);
-        let column = |column: &Struct| HiveColumn {
-            name: column.text(1),
-            type_name: column.text(2),
-            comment: Some(column.text(3)).filter(|comment| !comment.is_empty()),
-        };
-        Ok(TableRecord {
-            name: TableName::new(table.text(field::table::DATABASE), table.text(field::table::NAME)),
-            created: table.number(field::table::CREATED).to_string(),
-            kind: table.text(field::table::KIND),
-            location: storage.text(descriptor::LOCATION),
-            serde: serde(storage),
-            parameters: table.pairs(field::table::PARAMETERS),
-            columns: storage.records(descriptor::COLUMNS).map(column).collect(),
-            keys: table.records(field::table::KEYS).map(column).collect(),
-            descriptor: storage.to_bytes().map_err(damaged)?.into(),
-        })
+        table_record::read(&self.whole_table(name, counters).await?)
+    }
+
+    async fn create_database(&self, database: &str) -> Result<()> {
+        let record = Struct::from([(1, database.into()), (4, Value::pairs(&[].into()))]);
+        let created = self.change(&CREATE_DATABASE, request(record)).await;
+        created.map_err(|error| or_existing(error, "database", database))
+    }
+
+    async fn drop_database(&self, database: &str) -> Result<()> {
+        let (delete_data, cascade) = ((2, Value::Bool(false)), (3, Value::Bool(false)));
+        let dropped = self.change(&DROP_DATABASE, [(1, database.into()), delete_data, cascade].into()).await;
+        dropped.map_err(|error| or_missing(error, || database_not_found(database)))
+    }
+
+    async fn create_table(&self, record: &TableRecord) -> Result<()> {
+        let Err(error) = self.change(&CREATE_TABLE, request(table_record::new(record))).await else { return Ok(()) };
+        // The metastore calls a table invalid if its database is missing.
+        if error.kind == Kind::Refused && !self.databases().await?.contains(&record.name.database) {
+            return Err(database_not_found(&record.name.database));
+        }
+        Err(or_existing(error, "table", &record.name))
+    }
+
+    /// The metastore has no version check that every release knows, so another client's change in between is lost.
+    async fn edit_table(&self, name: &TableName, edit: TableEdit<'_>) -> Result<()> {
+        let table = table_record::edited(self.whole_table(name, &RequestCounters::default()).await?, edit)?;
+        self.change(&ALTER_TABLE, table_arguments(name, [(3, Value::Struct(table)), (4, keeping_statistics())])).await
+    }
+
+    async fn drop_table(&self, name: &TableName) -> Result<()> {
+        let delete_data = (3, Value::Bool(false));
+        let dropped = self.change(&DROP_TABLE, table_arguments(name, [delete_data])).await;
+        dropped.map_err(|error| or_missing(error, || name.not_found()))
     }
 
     fn list<'a>(
@@ -308,10 +313,7 @@ impl HiveApi for Hive {
     }
 
     async fn replace(&self, table: &TableInfo, entries: &[HivePartition]) -> Result<Vec<WriteOutcome>> {
-        // Without `DO_NOT_UPDATE_STATS`, the metastore would list the directory itself and overwrite the statistics.
-        let context =
-            Value::record([(1, Value::pairs(&[("DO_NOT_UPDATE_STATS".to_owned(), "true".to_owned())].into()))]);
-        let arguments = table_arguments(&table.name, [(3, records(table, entries)?), (4, context)]);
+        let arguments = table_arguments(&table.name, [(3, records(table, entries)?), (4, keeping_statistics())]);
         self.client.call(&ALTER, arguments, &table.counters).await?;
         Ok(vec![WriteOutcome::Changed; entries.len()])
     }

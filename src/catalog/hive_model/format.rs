@@ -11,7 +11,7 @@ pub const LINE_COUNT_OPTIONS: [&str; 2] = ["skip.header.line.count", "skip.foote
 /// Hive's separators for the depths of nesting below the three that a table can set.
 const DEEPER_SEPARATORS: [u8; 21] = [4, 5, 6, 7, 8, 11, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 28, 29];
 /// The options of Spark's text providers that are acted on, or that change nothing in how files are read.
-const KNOWN_SPARK_OPTIONS: [&str; 20] = [
+const KNOWN_SPARK_OPTIONS: [&str; 24] = [
     "sep",
     "delimiter",
     "header",
@@ -32,6 +32,11 @@ const KNOWN_SPARK_OPTIONS: [&str; 20] = [
     "escapeQuotes",
     "ignoreNullFields",
     "multiLine",
+    // These are for the engines that read the same table through its SerDe.
+    "separatorChar",
+    "quoteChar",
+    "escapeChar",
+    "serialization.last.column.takes.rest",
 ];
 
 /// The part of a storage descriptor that says how its files are read.

@@ -1,8 +1,12 @@
 //! Implements Hive's model of tables and partitions, which Hive Metastore and Glue share. The two differ only in their
 //! calls, which are behind [`HiveApi`].
 
+mod create;
+mod ddl;
+mod definition;
 mod filter;
 mod format;
+mod spark;
 mod statistics;
 mod table;
 mod types;
@@ -11,8 +15,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use create::plan_record;
+pub use ddl::TableEdit;
 pub use filter::{Dialect, partition_filter};
-pub use format::Serde;
+pub use format::{Serde, of_serde};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -68,6 +74,20 @@ pub trait HiveApi: Send + Sync + 'static {
 
     async fn table(&self, name: &TableName, counters: &RequestCounters) -> Result<TableRecord>;
 
+    async fn create_database(&self, database: &str) -> Result<()>;
+
+    /// Drops a database that has no tables, and deletes no file.
+    async fn drop_database(&self, database: &str) -> Result<()>;
+
+    async fn create_table(&self, record: &TableRecord) -> Result<()>;
+
+    /// Reads a table's record, and writes it back with the parameters, the location and the appended columns that `edit`
+    /// gives it. Every other field stays as it was. `edit` may be called again if another client gets in between.
+    async fn edit_table(&self, name: &TableName, edit: TableEdit<'_>) -> Result<()>;
+
+    /// Drops a table, and deletes no file.
+    async fn drop_table(&self, name: &TableName) -> Result<()>;
+
     fn list<'a>(
         &'a self,
         table: &'a TableInfo,
@@ -87,7 +107,7 @@ pub trait HiveApi: Send + Sync + 'static {
 /// Builds a catalog on a service's calls. `storage` holds the options for its tables' stores.
 pub fn catalog(name: &str, service: impl HiveApi, storage: Options) -> Catalog {
     let model = Arc::new(HiveModel { service, storage });
-    Catalog { partitions: Some(model.clone()), ..Catalog::new(name, model) }
+    Catalog { partitions: Some(model.clone()), ddl: Some(model.clone()), ..Catalog::new(name, model) }
 }
 
 struct HiveModel<S> {
@@ -185,6 +205,14 @@ impl<S: HiveApi> TableCatalog for HiveModel<S> {
             ));
         }
         Ok(record.describe(counters))
+    }
+
+    fn properties(&self, table: &TableInfo) -> Parameters {
+        table::record_of(table).map(|record| record.parameters.clone()).unwrap_or_default()
+    }
+
+    fn native_definition(&self, table: &TableInfo) -> Option<String> {
+        table::record_of(table).ok().filter(|record| record.unsupported_reason().is_none()).map(definition::of)
     }
 
     async fn storage_access(&self, _: Option<&TableInfo>) -> Result<StorageAccess> {

@@ -45,6 +45,24 @@ pub fn replace(parameters: &mut Parameters, statistics: Option<Statistics>) -> b
     changed
 }
 
+/// Returns whether a table's parameter says what its files held, or when it last changed. Engines answer a count from
+/// such a number, so it must not be copied to another table or location.
+pub fn describes_files(key: &str) -> bool {
+    let known = [
+        "numFiles",
+        "numFilesErasureCoded",
+        "numPartitions",
+        "numRows",
+        "rawDataSize",
+        "totalSize",
+        "COLUMN_STATS_ACCURATE",
+        "last_modified_by",
+        "last_modified_time",
+        "transient_lastDdlTime",
+    ];
+    known.contains(&key) || key.starts_with("spark.sql.statistics.")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,18 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::format::{self, LINE_COUNT_OPTIONS, Serde};
-use super::{HivePartition, Parameters, types};
+use super::{HivePartition, Parameters, spark, types};
 use crate::error::{Result, err};
 use crate::metrics::RequestCounters;
 use crate::model::format::FileFormat;
 use crate::model::{
-    Column, ColumnType, Conventions, FORMAT_OPTION, NOT_PARTITIONED, Options, PATH_OPTION, ScanKind, TableInfo,
-    TableName, TableSchema,
+    ATHENA_TEMPLATE_OPTION, Buckets, Column, ColumnType, Conventions, FORMAT_OPTION, Layout, NOT_PARTITIONED, Options,
+    PATH_OPTION, ScanKind, TableInfo, TableName, TableSchema,
 };
 
-const SPARK_PROVIDER: &str = "spark.sql.sources.provider";
 const PROJECTION: &str = "projection.enabled";
-const SPARK_SCHEMA: &str = "spark.sql.sources.schema";
 /// The table formats that track their own files. Each has the word that marks its tables, and its name in messages.
 const TABLE_FORMATS: [(&str, &str); 5] =
     [("iceberg", "an Iceberg"), ("delta", "a Delta"), ("paimon", "a Paimon"), ("hudi", "a Hudi"), ("hoodie", "a Hudi")];
@@ -28,6 +26,7 @@ pub struct HiveColumn {
     pub comment: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct TableRecord {
     pub name: TableName,
     /// The creation time, which distinguishes the table from an earlier one with the same name.
@@ -38,6 +37,9 @@ pub struct TableRecord {
     pub parameters: Parameters,
     pub columns: Vec<HiveColumn>,
     pub keys: Vec<HiveColumn>,
+    pub output_format: String,
+    pub buckets: Option<Buckets>,
+    /// The storage descriptor in its service's own encoding. It is empty until the table has been created.
     pub descriptor: Bytes,
 }
 
@@ -46,25 +48,32 @@ pub fn find<'a>(parameters: &'a Parameters, key: &str) -> Option<&'a str> {
 }
 
 impl TableRecord {
-    fn parameter(&self, key: &str) -> String {
+    pub(super) fn parameter(&self, key: &str) -> String {
         find(&self.parameters, key).unwrap_or_default().trim().to_ascii_lowercase()
     }
 
     /// Returns whether the table has a Spark format that Hive lacks. Spark then fills the storage descriptor with
     /// placeholders, and keeps the real values in parameters.
-    fn is_sparks_own(&self) -> bool {
-        !self.parameter(SPARK_PROVIDER).is_empty() && self.serde.input_format.ends_with("SequenceFileInputFormat")
+    pub(super) fn has_placeholders(&self) -> bool {
+        !self.parameter(spark::PROVIDER).is_empty() && self.serde.input_format.ends_with("SequenceFileInputFormat")
     }
 
-    fn root(&self) -> &str {
-        let sparks = find(&self.serde.parameters, "path").filter(|_| !self.parameter(SPARK_PROVIDER).is_empty());
-        sparks.filter(|_| self.is_sparks_own() || self.location.is_empty()).unwrap_or(&self.location)
+    /// Returns whether Spark's description of the table is the one to follow. A text table that lakemend made has Hive's
+    /// too, which says less.
+    pub(super) fn is_sparks_own(&self) -> bool {
+        let is_text = spark::TEXT_PROVIDERS.contains(&self.parameter(spark::PROVIDER).as_str());
+        self.has_placeholders() || (is_text && self.serde.parameters.contains_key(spark::PATH))
+    }
+
+    pub(super) fn root(&self) -> &str {
+        let sparks = find(&self.serde.parameters, "path").filter(|_| !self.parameter(spark::PROVIDER).is_empty());
+        sparks.filter(|_| self.has_placeholders() || self.location.is_empty()).unwrap_or(&self.location)
     }
 
     /// Returns the reason why the table's rows are not simply the files under its location, or `None` if they are.
-    fn unsupported_reason(&self) -> Option<String> {
+    pub fn unsupported_reason(&self) -> Option<String> {
         let (kind, handler) = (self.kind.to_ascii_uppercase(), self.parameter("storage_handler"));
-        let mut markers = ["table_type", "classification", SPARK_PROVIDER].map(|key| self.parameter(key)).to_vec();
+        let mut markers = ["table_type", "classification", spark::PROVIDER].map(|key| self.parameter(key)).to_vec();
         markers.extend([handler.clone(), self.serde.input_format.to_ascii_lowercase()]);
         let has = |word: &str| markers.iter().any(|marker| marker.split('.').any(|part| part.starts_with(word)));
         Some(if kind.ends_with("VIEW") {
@@ -83,10 +92,10 @@ impl TableRecord {
         })
     }
 
-    fn format(&self) -> Result<FileFormat> {
+    pub(super) fn format(&self) -> Result<FileFormat> {
         if self.is_sparks_own() {
             return format::of_spark_provider(
-                &self.parameter(SPARK_PROVIDER),
+                &self.parameter(spark::PROVIDER),
                 &self.serde.parameters,
                 &self.parameters,
             );
@@ -95,10 +104,10 @@ impl TableRecord {
     }
 
     fn registration_warning(&self) -> Option<&'static str> {
-        let is_spark_source = !["", "hive"].contains(&self.parameter(SPARK_PROVIDER).as_str());
+        let is_spark_source = !["", "hive"].contains(&self.parameter(spark::PROVIDER).as_str());
         if self.parameter(PROJECTION) == "true" {
             Some("Athena will not see this change, because the table has partition projection.")
-        } else if is_spark_source && self.parameter("spark.sql.partitionProvider") != "catalog" {
+        } else if is_spark_source && self.parameter(spark::PARTITION_PROVIDER) != "catalog" {
             Some(
                 "Spark will not see this change, because it lists this table's directories itself. Its own MSCK REPAIR \
                  TABLE makes it use the catalog.",
@@ -108,20 +117,20 @@ impl TableRecord {
         }
     }
 
-    /// Explains why the partitions that Athena projects are not the table's `key=value` directories, if they are not.
+    /// Explains why the partitions that Athena projects cannot be listed, if the table has no template that finds them.
     fn unlistable_projection(&self) -> Option<String> {
         let is_odd = |(key, value): &(&String, &String)| {
-            key.eq_ignore_ascii_case("storage.location.template")
+            key.eq_ignore_ascii_case(ATHENA_TEMPLATE_OPTION)
                 || (key.starts_with("projection.") && key.rsplit('.').next() == Some("format") && value.contains('/'))
         };
         let (key, _) = self.parameters.iter().find(is_odd).filter(|_| self.parameter(PROJECTION) == "true")?;
-        Some(format!("it has Athena's partition projection with {key}, so lakemend cannot find its partitions"))
+        Some(format!("it has Athena's partition projection with a {key} that lakemend cannot follow"))
     }
 
     /// Returns the format's name, as `SHOW CREATE TABLE` gives it.
     fn format_name(&self) -> String {
         if self.is_sparks_own() {
-            return self.parameter(SPARK_PROVIDER);
+            return self.parameter(spark::PROVIDER);
         }
         let class = format::class_name(&self.serde.input_format);
         match ["parquet", "orc", "avro"].into_iter().find(|format| class.contains(format)) {
@@ -134,10 +143,7 @@ impl TableRecord {
     }
 
     fn data_columns(&self) -> Vec<HiveColumn> {
-        let parts = (0..).map_while(|part| find(&self.parameters, &format!("{SPARK_SCHEMA}.part.{part}")));
-        let sparks = || {
-            types::spark_columns(&find(&self.parameters, SPARK_SCHEMA).map_or_else(|| parts.collect(), str::to_owned))
-        };
+        let sparks = || types::spark_columns(&spark::schema(&self.parameters)?);
         self.is_sparks_own().then(sparks).flatten().unwrap_or_else(|| self.columns.clone())
     }
 
@@ -167,56 +173,54 @@ impl TableRecord {
             (FileFormat::Avro, _) if data_columns.is_empty() => {
                 Some("the catalog has none of its columns, which are only in its Avro schema".to_owned())
             }
-            _ => self.unlistable_projection().filter(|_| !keys.is_empty()),
+            _ => None,
         };
-        let unreadable = unreadable.map(|reason| format!("{reason}. Query it with Spark, Trino or the like."));
-        let scan = foreign.clone().or(unreadable).map_or(ScanKind::Directories, ScanKind::Unsupported);
-        // Only the repair options are kept, as any other parameter could pass for a Paimon option and change the
+        // Only the options of a repair are kept, as any other parameter could pass for a Paimon option and change the
         // layout.
-        let ours =
-            self.parameters.iter().filter(|(key, _)| key.trim_start_matches("format-table.").starts_with("repair."));
-        let mut options: Options = ours.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let is_ours = |key: &str| {
+            key.trim_start_matches("format-table.").starts_with("repair.")
+                || key.starts_with("projection.")
+                || key.eq_ignore_ascii_case(ATHENA_TEMPLATE_OPTION)
+        };
+        let mut options: Options = self.parameters.clone().into_iter().filter(|(key, _)| is_ours(key)).collect();
         options
             .extend([(FORMAT_OPTION.to_owned(), self.format_name()), (PATH_OPTION.to_owned(), self.root().to_owned())]);
-        let is_sparks_own = self.is_sparks_own();
         let comment = find(&self.parameters, "comment").map(str::to_owned);
+        let schema = TableSchema { columns, partition_keys: keys, primary_keys: Vec::new(), options, comment };
+        let lacks_template = |_: &String| {
+            let layout = Layout::new(&schema, Conventions::HIVE).and_then(|it| it.with_template(&schema.options));
+            layout.is_ok_and(|layout| !layout.keys.is_empty() && layout.template.is_none())
+        };
+        let unreadable = unreadable.or_else(|| self.unlistable_projection().filter(lacks_template));
+        let unreadable = unreadable.map(|reason| format!("{reason}. Query it with Spark, Trino or the like."));
         TableInfo {
             location: self.root().to_owned(),
-            name: self.name,
-            id: self.created,
+            name: self.name.clone(),
+            id: self.created.clone(),
             external: true,
-            unmanaged: foreign.or_else(|| keys.is_empty().then(|| NOT_PARTITIONED.to_owned())),
-            schema: TableSchema { columns, partition_keys: keys, primary_keys: Vec::new(), options, comment },
-            scan,
+            scan: foreign.clone().or(unreadable).map_or(ScanKind::Directories, ScanKind::Unsupported),
+            unmanaged: foreign.or_else(|| schema.partition_keys.is_empty().then(|| NOT_PARTITIONED.to_owned())),
+            schema,
             format,
             registration_warning,
             conventions: Conventions::HIVE,
-            native: Arc::new(NativeTable {
-                descriptor: self.descriptor,
-                serde: self.serde,
-                parameters: self.parameters,
-                is_sparks_own,
-            }),
+            native: Arc::new(self),
             counters: Arc::clone(counters),
         }
     }
 }
 
-/// What these catalogs put in [`TableInfo::native`].
-struct NativeTable {
-    descriptor: Bytes,
-    serde: Serde,
-    parameters: Parameters,
-    is_sparks_own: bool,
+pub(super) fn record_of(table: &TableInfo) -> Result<&TableRecord> {
+    table.native.downcast_ref().ok_or_else(|| err!(Internal, "{} is not a Hive table", table.name))
 }
 
 /// Returns the format of a partition's files, if it is not that of its table.
 pub fn own_format(table: &TableInfo, partition: &HivePartition) -> Option<Arc<FileFormat>> {
-    let native: &NativeTable = table.native.downcast_ref()?;
+    let native: &TableRecord = table.native.downcast_ref()?;
     let has_own_serde = partition.serde != native.serde && partition.serde != Serde::default();
     let has_own_counts = LINE_COUNT_OPTIONS.iter().any(|key| partition.parameters.contains_key(*key));
     // Spark reads every partition of a data source with the table's options.
-    if native.is_sparks_own || !(has_own_serde || has_own_counts) {
+    if !(has_own_serde || has_own_counts) || native.is_sparks_own() {
         return None;
     }
     let serde = if has_own_serde { &partition.serde } else { &native.serde };
@@ -226,9 +230,5 @@ pub fn own_format(table: &TableInfo, partition: &HivePartition) -> Option<Arc<Fi
 
 /// Returns the table's storage descriptor, in its service's own encoding. A new partition inherits it.
 pub fn inherited_descriptor(table: &TableInfo) -> Result<&Bytes> {
-    table
-        .native
-        .downcast_ref::<NativeTable>()
-        .map(|native| &native.descriptor)
-        .ok_or_else(|| err!(Internal, "{} is not a Hive table", table.name))
+    record_of(table).map(|record| &record.descriptor)
 }

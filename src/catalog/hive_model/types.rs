@@ -1,8 +1,9 @@
-//! Reads Hive's type names, such as `map<string,array<decimal(9,2)>>`, and Spark's schemas.
+//! Reads and writes Hive's type names, such as `map<string,array<decimal(9,2)>>`, and Spark's types.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::HiveColumn;
+use crate::error::{Result, bail};
 use crate::model::{Column, ColumnType};
 
 const MAX_DEPTH: usize = 32;
@@ -73,6 +74,56 @@ fn plain(text: &str) -> Option<ColumnType> {
         _ => return None,
     };
     column_type.checked().ok()
+}
+
+/// Returns Hive's name for a type. `field_name` writes the name of a struct's field.
+pub fn spell(column_type: &ColumnType, field_name: &dyn Fn(&str) -> String) -> Result<String> {
+    let of = |column: &Column| spell(&column.column_type, field_name);
+    Ok(match column_type {
+        ColumnType::Array(element) => format!("array<{}>", of(element)?),
+        ColumnType::Map { key, value } => format!("map<{},{}>", of(key)?, of(value)?),
+        ColumnType::Struct(fields) => {
+            let field = |field: &Column| {
+                if field.name.contains([',', ':', '<', '>']) {
+                    bail!(Unsupported, "Hive's types cannot hold a field that is named '{}'", field.name);
+                }
+                Ok(format!("{}:{}", field_name(&field.name), of(field)?))
+            };
+            format!("struct<{}>", fields.iter().map(field).collect::<Result<Vec<_>>>()?.join(","))
+        }
+        ColumnType::Binary(_) | ColumnType::VarBinary(_) => "binary".to_owned(),
+        ColumnType::Timestamp(_) => "timestamp".to_owned(),
+        ColumnType::TimestampTz(_) => "timestamp with local time zone".to_owned(),
+        ColumnType::Time(_) | ColumnType::Other { .. } => {
+            bail!(Unsupported, "Hive Metastore and Glue have no type {column_type}. Leave the column out.")
+        }
+        plain => plain.to_string().to_lowercase().replace(' ', ""),
+    })
+}
+
+/// Returns a column as a field of Spark's JSON schema. Names keep their letter case, by which Spark finds JSON's keys.
+pub fn spark_field(column: &Column) -> Result<Value> {
+    let metadata = column.comment.as_ref().map_or_else(|| json!({}), |comment| json!({"comment": comment}));
+    Ok(json!({"name": column.name, "type": spark_type(&column.column_type)?, "nullable": true, "metadata": metadata}))
+}
+
+fn spark_type(column_type: &ColumnType) -> Result<Value> {
+    let of = |column: &Column| spark_type(&column.column_type);
+    Ok(match column_type {
+        ColumnType::Array(element) => json!({"type": "array", "elementType": of(element)?, "containsNull": true}),
+        ColumnType::Map { key, value } => {
+            json!({"type": "map", "keyType": of(key)?, "valueType": of(value)?, "valueContainsNull": true})
+        }
+        ColumnType::Struct(fields) => {
+            json!({"type": "struct", "fields": fields.iter().map(spark_field).collect::<Result<Vec<_>>>()?})
+        }
+        ColumnType::TinyInt => "byte".into(),
+        ColumnType::SmallInt => "short".into(),
+        ColumnType::Int => "integer".into(),
+        ColumnType::BigInt => "long".into(),
+        ColumnType::TimestampTz(_) => "timestamp".into(),
+        plain => spell(plain, &str::to_owned)?.into(),
+    })
 }
 
 /// Returns the columns of the JSON schema that Spark keeps among a table's parameters.

@@ -176,7 +176,7 @@ impl TableCatalog for FilesystemCatalog {
             external: false,
             unmanaged: Some(UNMANAGED.to_owned()),
             scan: super::scan_kind(schema.options()),
-            format: super::file_format(schema.options()),
+            format: super::described_format(schema.options()),
             registration_warning: None,
             conventions: Conventions::PAIMON,
             native: Arc::new(NativeTable { schema, schema_id: stored.id() }),
@@ -210,8 +210,12 @@ impl DdlCatalog for FilesystemCatalog {
         store.purge("").await
     }
 
-    async fn create_table(&self, name: &TableName, schema: &crate::model::TableSchema) -> Result<()> {
-        let schema = paimon_schema(schema)?;
+    fn plan_table(&self, name: &TableName, definition: crate::model::TableDefinition) -> Result<TableInfo> {
+        super::definition::plan_table(name, definition, false)
+    }
+
+    async fn create_table(&self, planned: &TableInfo) -> Result<()> {
+        let (name, schema) = (&planned.name, paimon_schema(&planned.schema)?);
         check_type(name, schema.options())?;
         let location = self.table_location(name)?;
         if let Some(path) = schema.options().get(PATH_OPTION)

@@ -8,7 +8,9 @@ use crate::model::format::{
 use crate::model::{FORMAT_OPTION, Options};
 
 pub const SEPARATOR_OPTION: &str = "csv.field-delimiter";
-const HEADER_OPTION: &str = "csv.include-header";
+pub const HEADER_OPTION: &str = "csv.include-header";
+pub const ESCAPE_OPTION: &str = "csv.escape-character";
+pub const NULL_TEXT_OPTION: &str = "csv.null-literal";
 const HEADER_LINES_OPTION: &str = "skip.header.line.count";
 
 struct CsvOption {
@@ -32,9 +34,9 @@ const HEADER: CsvOption = CsvOption {
 const QUOTE: CsvOption =
     CsvOption { key: "csv.quote-character", fallbacks: &["quote"], aliases: &["quoteChar", "format.quote"] };
 const ESCAPE: CsvOption =
-    CsvOption { key: "csv.escape-character", fallbacks: &["escape"], aliases: &["escapeChar", "format.escape"] };
+    CsvOption { key: ESCAPE_OPTION, fallbacks: &["escape"], aliases: &["escapeChar", "format.escape"] };
 const NULL_TEXT: CsvOption = CsvOption {
-    key: "csv.null-literal",
+    key: NULL_TEXT_OPTION,
     fallbacks: &["nullvalue"],
     aliases: &["serialization.null.format", "format.null_value"],
 };
@@ -76,6 +78,9 @@ fn format_name(options: &Options) -> String {
 }
 
 pub fn file_format(options: &Options) -> Result<FileFormat> {
+    if let Some(format) = super::definition::format_of_serde(options) {
+        return format;
+    }
     let (name, get) = (format_name(options), |key: &str| options.get(key).map(String::as_str));
     let is_set = |key: &str| get(key).map_or(Ok(false), |value| option_flag(key, value));
     let (syntax, on_bad_value) = match name.as_str() {
@@ -110,6 +115,10 @@ fn csv_syntax(options: &Options) -> Result<CsvSyntax> {
 
 /// Checks the format options of a new table, and gives them Paimon's names so that every engine reads it alike.
 pub fn normalize_format_options(options: Options) -> Result<Options> {
+    // The options of a table with a SerDe keep Hive's names.
+    if options.contains_key(super::SERDE_OPTION) {
+        return file_format(&options).map(|_| options);
+    }
     let is_csv = format_name(&options) == "csv";
     let mut normalized = Options::new();
     for (name, value) in options {

@@ -1,5 +1,6 @@
 //! Implements Paimon's REST and filesystem catalogs, and converts between the `paimon` crate's types and ours.
 
+mod definition;
 mod filesystem;
 mod format;
 mod rest;
@@ -9,7 +10,10 @@ pub mod wire;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use format::{SEPARATOR_OPTION, normalize_format_options};
+pub use definition::{BUCKETS_OPTION, SERDE_OPTION, why_not_paimons};
+pub use format::{
+    ESCAPE_OPTION, HEADER_OPTION, NULL_TEXT_OPTION, SEPARATOR_OPTION, file_format, normalize_format_options,
+};
 pub use rest::open_embedded;
 pub use schema::{column_type, has_blob, paimon_schema, paimon_type, table_schema};
 
@@ -107,8 +111,8 @@ fn scan_kind(options: &Options) -> ScanKind {
     if is_format_table(options) { ScanKind::Directories } else { ScanKind::Snapshots }
 }
 
-fn file_format(options: &Options) -> Arc<FileFormat> {
-    Arc::new(FileFormat::or_unsupported(format::file_format(options)))
+fn described_format(options: &Options) -> Arc<FileFormat> {
+    Arc::new(FileFormat::or_unsupported(file_format(options)))
 }
 
 fn identifier(name: &TableName) -> paimon::catalog::Identifier {

@@ -67,7 +67,7 @@ pub fn paimon_schema(schema: &TableSchema) -> Result<Schema> {
     Ok(builder.options(schema.options.clone()).comment(schema.comment.clone()).build()?)
 }
 
-fn type_of_column(column: &Column) -> Result<DataType> {
+pub fn type_of_column(column: &Column) -> Result<DataType> {
     Ok(paimon_type(&column.column_type)?.copy_with_nullable(column.nullable)?)
 }
 
@@ -80,8 +80,10 @@ pub fn paimon_type(column_type: &ColumnType) -> Result<DataType> {
         ColumnType::Array(element) => DataType::Array(ArrayType::new(type_of_column(element)?)),
         ColumnType::Map { key, value } => DataType::Map(MapType::new(type_of_column(key)?, type_of_column(value)?)),
         ColumnType::Struct(fields) => {
-            let field =
-                |(id, field): (i32, &Column)| Ok(DataField::new(id, field.name.clone(), type_of_column(field)?));
+            let field = |(id, field): (i32, &Column)| {
+                Ok(DataField::new(id, field.name.clone(), type_of_column(field)?)
+                    .with_description(field.comment.clone()))
+            };
             DataType::Row(RowType::new((0..).zip(fields).map(field).collect::<Result<_>>()?))
         }
         // Paimon spells the other types as we do.

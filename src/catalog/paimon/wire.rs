@@ -17,6 +17,9 @@ pub type Values = HashMap<String, String>;
 pub const EXACT_STATISTICS: (&str, &str) = ("lakemend-statistics", "exact");
 /// The member of a `list-by-filter` in which the gateway sends its embedded catalog a list of ranges for each key.
 pub const RANGES: &str = "lakemendRanges";
+/// The option in which the embedded catalog holds the location of a partition whose table keeps its paths. A location under
+/// the root is relative to it, so that it moves with the table. An empty one stands for the default directory.
+pub const LOCATION_OPTION: &str = "lakemend.location";
 
 /// Adds `file:` to a local path in a partition's options, because Java Paimon refuses a location with no scheme.
 pub fn with_scheme(mut options: BTreeMap<String, String>) -> BTreeMap<String, String> {

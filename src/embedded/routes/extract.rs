@@ -61,6 +61,11 @@ impl FromRequestParts<Arc<Api>> for OnTable {
         let InDatabase { api, caller, database } = InDatabase::from_request_parts(parts, api).await?;
         let name = TableName::new(database, path_parameter(parts, "table").await?);
         caller.require_table(&api.name, &name)?;
+        if api.gateway.is_some()
+            && let Ok(table) = api.catalog.table(name.clone()).await
+        {
+            api.check_served(&name, table.schema.options())?;
+        }
         Ok(Self { api, caller, name })
     }
 }

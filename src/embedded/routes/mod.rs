@@ -23,8 +23,11 @@ use serde_json::json;
 use super::Embedded;
 use super::secrets::{self, Options};
 use crate::auth::{Caller, Tokens};
+use crate::catalog::paimon::wire::LOCATION_OPTION;
+use crate::catalog::paimon::{SERDE_OPTION, why_not_paimons};
 use crate::error::{Result, bail, err};
-use crate::model::TableName;
+use crate::model::{KEEP_PATHS_OPTION, TEMPLATE_OPTION, TableName};
+use crate::partitions::RETAIN_OPTION;
 use crate::table::{Lake, Principal, TableAction};
 
 const PREFIX: &str = "lakemend";
@@ -135,12 +138,28 @@ impl Api {
         if self.gateway.is_some() { secrets::masked(options) } else { options }
     }
 
+    /// Keeps from other engines a table that they would misread.
+    fn check_served(&self, name: &TableName, options: &crate::model::Options) -> Result<()> {
+        match why_not_paimons(options).filter(|_| self.gateway.is_some()) {
+            Some(option) => bail!(
+                Invalid,
+                "Paimon's engines cannot read table {name}, because it has {option}. Use it through lakemend."
+            ),
+            None => Ok(()),
+        }
+    }
+
     fn check_options<'a>(&self, options: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<()> {
         if self.gateway.is_none() {
             return Ok(());
         }
-        let options = options.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect();
+        let options: crate::model::Options =
+            options.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect();
         crate::table::options::check(&options)?;
+        let own = [KEEP_PATHS_OPTION, TEMPLATE_OPTION, RETAIN_OPTION, SERDE_OPTION, LOCATION_OPTION];
+        if let Some(option) = own.into_iter().find(|option| options.contains_key(*option)) {
+            bail!(Invalid, "the option {option} cannot be set from another engine. Use lakemend's SQL.");
+        }
         crate::partitions::RepairOptions::check_table(&options)
     }
 

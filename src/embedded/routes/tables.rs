@@ -90,6 +90,7 @@ pub async fn list_table_details(
         match api.catalog.table(TableName::new(&database, table)).await {
             // The table was dropped or renamed after it was listed.
             Err(error) if error.kind == Kind::NotFound => {}
+            Ok(table) if api.check_served(&table.name, table.schema.options()).is_err() => {}
             table => details.push(api.describe(&table?)),
         }
     }
@@ -116,6 +117,7 @@ pub async fn get_table_by_id(InCatalog { api, caller }: InCatalog, request: Requ
     let missing = || err!(NotFound, "table with the id {id} does not exist").with_resource(Resource::Table);
     let (name, _) = api.visible_tables(&caller).await?.into_iter().find(|(_, it)| *it == id).ok_or_else(missing)?;
     let table = Some(api.catalog.table(name).await?).filter(|table| table.id == id).ok_or_else(missing)?;
+    api.check_served(&table.name, table.schema.options())?;
     Ok(reply::json(api.describe(&table)))
 }
 

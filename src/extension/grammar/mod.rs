@@ -2,12 +2,13 @@
 
 mod depth;
 mod dialect;
+mod hive_text;
 mod repair;
 mod tokens;
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser as SqlParser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
 use dialect::BoundedDialect;
 pub use repair::{RepairStatement, StatementTarget};
 pub use tokens::{fold, literal_text};
@@ -23,11 +24,21 @@ pub struct Parser {
     pub inner: SqlParser<'static>,
     pub nesting: usize,
     pub parameter_count: usize,
+    /// Whether the text was read as Hive reads it, so that double quotes surround text and a backslash escapes.
+    pub is_hive: bool,
 }
 
 impl Parser {
     pub fn new(text: &str, nesting: usize) -> Result<Self> {
         let tokens = Tokenizer::new(&GenericDialect, without_bom(text)).tokenize_with_location();
+        Self::of_tokens(tokens, nesting, false)
+    }
+
+    pub fn for_hive(text: &str, nesting: usize) -> Result<Self> {
+        Self::of_tokens(hive_text::tokenize(without_bom(text)), nesting, true)
+    }
+
+    fn of_tokens(tokens: Result<Vec<TokenWithSpan>, TokenizerError>, nesting: usize, is_hive: bool) -> Result<Self> {
         let mut tokens = tokens.map_err(|error| err!(Invalid, "syntax error: {error}"))?;
         depth::check(&tokens, nesting)?;
         let parameter_count = number_parameters(&mut tokens)?;
@@ -35,7 +46,7 @@ impl Parser {
         let inner = SqlParser::new(BoundedDialect::start(tokens.len()))
             .with_recursion_limit(nesting * 3 + 8)
             .with_tokens_with_locations(tokens);
-        Ok(Self { inner, nesting, parameter_count })
+        Ok(Self { inner, nesting, parameter_count, is_hive })
     }
 
     /// Parses the text with `statement`, and fails if anything but semicolons is left.

@@ -88,12 +88,16 @@ impl Parser {
     }
 
     pub(crate) fn identifier(&mut self) -> Result<String> {
-        let Token::Word(word) = &self.inner.peek_token_ref().token else { return Err(self.expected("a name")) };
-        let name = fold(&Ident {
-            value: word.value.clone(),
-            quote_style: word.quote_style,
-            span: self.inner.peek_token_ref().span,
-        });
+        self.name_as_written().map(|name| fold(&name))
+    }
+
+    pub(crate) fn name_as_written(&mut self) -> Result<Ident> {
+        let name = match &self.inner.peek_token_ref().token {
+            Token::Word(word) => Ident { quote_style: word.quote_style, ..Ident::new(&word.value) },
+            // Hive's tokens do not tell a name in double quotes from text.
+            Token::SingleQuotedString(text) if self.is_hive => Ident::with_quote('"', text),
+            _ => return Err(self.expected("a name")),
+        };
         self.inner.advance_token();
         Ok(name)
     }

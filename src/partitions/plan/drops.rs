@@ -73,7 +73,9 @@ impl<'a> Coverage<'a> {
         if is_under_any(&partition.name, &self.respelled) {
             return Evidence::MayHoldData;
         }
-        let Some(default_dir) = self.layout.path_of_name(&partition.name) else {
+        // A walk by a template does not look for the directory that a partition's name gives.
+        let Some(default_dir) = self.layout.path_of_name(&partition.name).filter(|_| self.layout.template.is_none())
+        else {
             return Evidence::NotListed;
         };
         // Some readers take a file at the partition's location for its data.

@@ -1,6 +1,6 @@
 //! Builds the sentences in a row's `detail` that say why a directory was skipped.
 
-use crate::model::{DirectoryKind, HIVE_NULL_NAME, Layout, NULL_NAME_OPTION, SkipReason};
+use crate::model::{DirectoryKind, HIVE_NULL_NAME, Layout, NULL_NAME_OPTION, PathTemplate, SkipReason};
 use crate::partitions::diff::{Conflict, DuplicateDirectory};
 use crate::storage::walk::level_of;
 use crate::text::printable;
@@ -17,8 +17,13 @@ pub fn proper_name(layout: &Layout, path: &str) -> Option<String> {
 }
 
 pub fn why_skipped(layout: &Layout, path: &str, reason: SkipReason) -> String {
+    if let Some(detail) = layout.template.as_ref().and_then(|template| why_off_template(layout, template, path, reason))
+    {
+        return detail;
+    }
     let (level, directory) = last_level(path);
-    let key = &layout.keys[level];
+    // A template may have more levels than the table has keys. The reasons that it leaves to this function name no key.
+    let key = &layout.keys[level.min(layout.keys.len() - 1)];
     let rename = || {
         proper_name(layout, path)
             .map_or_else(|| "Give it another value.".to_owned(), |name| format!("Rename it to {name}."))
@@ -63,6 +68,24 @@ pub fn why_skipped(layout: &Layout, path: &str, reason: SkipReason) -> String {
     }
 }
 
+fn why_off_template(layout: &Layout, template: &PathTemplate, path: &str, reason: SkipReason) -> Option<String> {
+    Some(match reason {
+        SkipReason::OffLayout => format!(
+            "By the path template, this level's directories are named {}. Move it, or list it in the table option \
+             repair.ignore.",
+            template.level_text(level_of(path))
+        ),
+        SkipReason::BadValue => {
+            let problem = template.read(path).and_then(|values| layout.problem_in(template, &values));
+            format!("{}. Rename the directory.", problem.as_deref().unwrap_or("There is no such date or time"))
+        }
+        SkipReason::TooShallow => "It holds data files above the last level of the path template, and no query reads \
+                                   them. Move them, or list their names in the table option repair.ignore."
+            .to_owned(),
+        _ => return None,
+    })
+}
+
 /// Returns the reason and detail for a duplicate directory. It returns `None` if queries read the directory with its
 /// own values anyway, as they do when `month=01` is registered as 1.
 pub fn why_duplicate(layout: &Layout, duplicate: &DuplicateDirectory) -> Option<(SkipReason, String)> {
@@ -75,16 +98,17 @@ pub fn why_duplicate(layout: &Layout, duplicate: &DuplicateDirectory) -> Option<
         ),
         Conflict::Location(location) => format!(
             "The partition with these values is at '{}', so no query reads this directory. Merge the two; if that \
-             location is gone, SYNC points the partition here.",
+             location is gone, SYNC points the partition here, and WITH (on_elsewhere = 'move') does so in any case.",
             printable(location)
         ),
-        Conflict::GoneVersion(location) => format!(
-            "The partition's location, '{}', is gone. It lay below the partition's directory, as a version does, and \
+        Conflict::Version(location) => format!(
+            "The partition's location, '{}', is gone or elsewhere. It lay below the partition's directory, as a version does, and \
              pointing the partition here would read every version. Choose one with ALTER TABLE ... PARTITION ... SET \
              LOCATION, or drop the partition.",
             printable(location)
         ),
     };
-    let flaws = duplicate.path.split('/').enumerate().filter_map(|(level, directory)| layout.read(level, directory)?.1);
+    let levels = duplicate.path.split('/').enumerate().filter(|_| layout.template.is_none());
+    let flaws = levels.filter_map(|(level, directory)| layout.read(level, directory)?.1);
     Some((flaws.min().unwrap_or(SkipReason::Duplicate), detail))
 }

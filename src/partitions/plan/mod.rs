@@ -38,10 +38,18 @@ pub struct Plan<'a> {
     pub adds: Vec<Partition>,
     pub moves: Vec<Move>,
     pub drops: Vec<Partition>,
+    pub expired: Vec<Partition>,
     pub unchanged: Vec<Partition>,
     /// The rows that report the duplicate directories.
     pub skipped: Vec<Change>,
     pub warnings: Warnings<'a>,
+}
+
+impl Plan<'_> {
+    /// Counts the changes that the limits on drops apply to. A move away from a location that may hold data is one.
+    pub fn removals(&self) -> usize {
+        self.drops.len() + self.expired.len() + self.moves.iter().filter(|it| !it.is_gone).count()
+    }
 }
 
 /// The rules of one repair of one table.
@@ -57,8 +65,11 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn plan(&self, mut diff: Diff, probes: &Probes) -> Plan<'a> {
-        let moves = if self.mode == Mode::Sync { moves::select(&mut diff, self.root_text, probes) } else { Vec::new() };
+    /// `expired` are the registered partitions that the table no longer retains. They are not in the diff.
+    pub fn plan(&self, mut diff: Diff, probes: &Probes, expired: Vec<Partition>) -> Plan<'a> {
+        let from_anywhere = self.options.moves_from_elsewhere;
+        let may_move = self.mode == Mode::Sync || from_anywhere;
+        let moves = if may_move { moves::select(&mut diff, self.root_text, probes, from_anywhere) } else { Vec::new() };
         let Diff { new, unchanged, missing, relocated, duplicates, blind_spots, .. } = diff;
         let (adds, skipped) =
             if self.mode.adds() { (new, self.duplicate_rows(duplicates)) } else { Default::default() };
@@ -74,7 +85,8 @@ impl<'a> Planner<'a> {
         } else {
             Vec::new()
         };
-        Plan { adds, moves, drops, unchanged, skipped, warnings }
+        let expired = if self.mode.drops() { expired } else { Vec::new() };
+        Plan { adds, moves, drops, expired, unchanged, skipped, warnings }
     }
 
     /// Refuses to drop anything from a table whose root is not there.
@@ -91,8 +103,9 @@ impl<'a> Planner<'a> {
     }
 
     /// `registered` is the number of partitions that the catalog listed.
-    pub fn check_drop_limit(&self, drops: usize, registered: usize) -> Result<()> {
-        let limit = self.options.drop_limit(registered, self.is_filtered);
+    pub fn check_drop_limit(&self, plan: &Plan, registered: usize) -> Result<()> {
+        let (drops, limit) = (plan.removals(), self.options.drop_limit(registered, self.is_filtered));
+        let moved = if drops > plan.drops.len() + plan.expired.len() { " or moved" } else { "" };
         if drops > limit {
             let share = if self.is_filtered {
                 "partitions in scope".to_owned()
@@ -101,7 +114,7 @@ impl<'a> Planner<'a> {
             };
             bail!(
                 Refused,
-                "{drops} {share} would be dropped, above the limit of {limit}. Check that {} is the right location, \
+                "{drops} {share} would be dropped{moved}, above the limit of {limit}. Check that {} is the right location, \
                  preview with DRY RUN, or add WITH (max_drops = {drops}).",
                 self.root_text
             );
@@ -121,7 +134,8 @@ impl<'a> Planner<'a> {
             });
             refusals.push(err!(
                 Refused,
-                "readers would not find {}, whose escaping is not Paimon's: {}. Rename them, or add WITH (on_bad_escape = 'skip').",
+                "readers would not find {}, whose escaping is not Paimon's: {}. Rename them, or add WITH (on_bad_escape = 'skip'). \
+                 On the embedded catalog, the table option repair.keep-paths takes them as they are.",
                 counted(misspelled.len(), "directory", "directories"),
                 first_ten(named)
             ));

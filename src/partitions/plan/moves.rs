@@ -10,23 +10,28 @@ use crate::partitions::diff::{Conflict, Diff, DuplicateDirectory, Relocated, par
 pub struct Move {
     pub from: Partition,
     pub to: Partition,
+    /// Whether the old location is gone. If it is not, the move takes its files out of the table.
+    pub is_gone: bool,
 }
 
 /// Returns the moves, and updates the diff's duplicate directories to what they will be after the moves.
-pub fn select(diff: &mut Diff, root_text: &str, probes: &Probes) -> Vec<Move> {
+pub fn select(diff: &mut Diff, root_text: &str, probes: &Probes, from_anywhere: bool) -> Vec<Move> {
     let (mut moves, mut refused) = (Vec::new(), Vec::new());
     for Relocated { partition, target, .. } in &diff.relocated {
         let name = &partition.name;
-        let Some(path) = target.as_ref().filter(|_| probes.location_gone.contains(name)) else { continue };
+        let is_gone = probes.location_gone.contains(name);
+        let Some(path) = target.as_ref().filter(|_| is_gone || from_anywhere) else { continue };
         // A partition must not move to where it would read other versions of its rows, or another partition's.
         let conflict = if probes.target_has_versions.contains(name) {
-            Some(Conflict::GoneVersion(partition.location_under(root_text)))
+            Some(Conflict::Version(partition.location_under(root_text)))
         } else {
             diff.owners.get(path).cloned().map(Conflict::Partition)
         };
         match conflict {
             Some(conflict) => refused.push(DuplicateDirectory { name: name.clone(), path: path.clone(), conflict }),
-            None => moves.push(Move { from: partition.clone(), to: partition_at(root_text, name.clone(), path) }),
+            None => {
+                moves.push(Move { from: partition.clone(), to: partition_at(root_text, name.clone(), path), is_gone });
+            }
         }
     }
     let refused_paths: HashSet<&str> = refused.iter().map(|duplicate| duplicate.path.as_str()).collect();

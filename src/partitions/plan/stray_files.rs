@@ -32,7 +32,7 @@ impl StrayFiles<'_> {
             |path: &str| locations.contains(path) || leads_to_any(registered, &self.layout.name_of_path(path));
 
         // A link above the last level may hide new partitions, whatever is registered below it.
-        let is_a_partition = |path: &str| level_of(path) + 1 == self.layout.keys.len() && is_registered(path);
+        let is_a_partition = |path: &str| level_of(path) + 1 == self.layout.depth() && is_registered(path);
         for path in found.broken_links.iter().filter(|path| !is_a_partition(path)) {
             found.skipped.insert(path.clone(), SkipReason::BrokenLink);
         }
@@ -54,6 +54,9 @@ impl StrayFiles<'_> {
     /// `dt=3.parquet` is not a marker.
     fn is_named_as_a_directory(&self, level: usize, name: &str) -> bool {
         let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
-        !self.layout.value_only && !has_extension && self.layout.read(level, name).is_some()
+        !self.layout.value_only
+            && self.layout.template.is_none()
+            && !has_extension
+            && self.layout.read(level, name).is_some()
     }
 }

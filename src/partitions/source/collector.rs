@@ -7,6 +7,7 @@ use datafusion::common::ScalarValue;
 
 use crate::error::Result;
 use crate::model::{DirectoryKind, KeyValues, Layout, PartitionPredicate, SkipReason, partition_name};
+use crate::partitions::Retention;
 use crate::progress::Progress;
 use crate::storage::is_data_file;
 use crate::storage::walk::{WalkVisitor, level_of};
@@ -54,6 +55,7 @@ impl FoundDirectories {
 pub struct PartitionCollector<'a> {
     pub layout: &'a Layout,
     pub predicate: Option<&'a PartitionPredicate>,
+    pub retention: Option<&'a Retention>,
     pub progress: &'a Progress,
     pub found: FoundDirectories,
     /// Directories that an earlier walk has covered, and the next need not enter.
@@ -62,7 +64,35 @@ pub struct PartitionCollector<'a> {
 
 impl<'a> PartitionCollector<'a> {
     pub fn new(layout: &'a Layout, predicate: Option<&'a PartitionPredicate>, progress: &'a Progress) -> Self {
-        Self { layout, predicate, progress, found: FoundDirectories::default(), walked: HashSet::new() }
+        Self {
+            layout,
+            predicate,
+            retention: None,
+            progress,
+            found: FoundDirectories::default(),
+            walked: HashSet::new(),
+        }
+    }
+
+    /// Returns for each directory whether it is in scope and has not expired.
+    fn wanted(&self, parent: &str, names: &[&str], kinds: &[DirectoryKind]) -> Result<Vec<bool>> {
+        let mut wanted = self.in_scope(parent, names, kinds)?;
+        self.leave_out_expired(&mut wanted, |at| {
+            let mut row = self.layout.row(&self.layout.name_of_path(parent.trim_end_matches('/')));
+            if let DirectoryKind::Usable(value) | DirectoryKind::Unusable(_, Some(value)) = &kinds[at] {
+                row.push(self.layout.typed(level_of(parent), value));
+            }
+            row
+        })?;
+        Ok(wanted)
+    }
+
+    pub(super) fn leave_out_expired(&self, wanted: &mut [bool], row_at: impl Fn(usize) -> KeyValues) -> Result<()> {
+        let Some(retention) = self.retention else { return Ok(()) };
+        let positions: Vec<usize> = (0..wanted.len()).filter(|&at| wanted[at]).collect();
+        let expired = retention.has_expired(&positions.iter().map(|&at| row_at(at)).collect::<Vec<_>>())?;
+        positions.into_iter().zip(expired).for_each(|(at, has_expired)| wanted[at] = !has_expired);
+        Ok(())
     }
 
     fn in_scope(&self, parent: &str, names: &[&str], kinds: &[DirectoryKind]) -> Result<Vec<bool>> {
@@ -106,18 +136,25 @@ impl<'a> PartitionCollector<'a> {
 
 impl WalkVisitor for PartitionCollector<'_> {
     fn depth(&self) -> usize {
-        self.layout.keys.len()
+        self.layout.depth()
     }
 
     fn name_start(&self, level: usize) -> &str {
-        if self.layout.value_only { "" } else { &self.layout.keys[level].prefix }
+        match &self.layout.template {
+            Some(template) => template.name_start(level),
+            None if self.layout.value_only => "",
+            None => &self.layout.keys[level].prefix,
+        }
     }
 
     fn directories(&mut self, parent: &str, names: &[&str]) -> Result<Vec<bool>> {
         self.progress.count_directories(names.len());
+        if let Some(template) = &self.layout.template {
+            return self.templated_directories(template, parent, names);
+        }
         let level = level_of(parent);
         let kinds: Vec<DirectoryKind> = names.iter().map(|name| self.layout.classify(level, name)).collect();
-        let mut wanted = self.in_scope(parent, names, &kinds)?;
+        let mut wanted = self.wanted(parent, names, &kinds)?;
         for ((name, kind), wanted) in names.iter().zip(kinds).zip(&mut wanted) {
             let path = || [parent, name].concat();
             match kind {
@@ -154,9 +191,15 @@ impl WalkVisitor for PartitionCollector<'_> {
     }
 
     fn dangling_link(&mut self, parent: &str, name: &str) {
-        let kind = self.layout.classify(level_of(parent), name);
+        let wanted = match &self.layout.template {
+            Some(template) => self.wanted_paths(template, parent, &[name]).map(|it| it[0].1),
+            None => match self.layout.classify(level_of(parent), name) {
+                DirectoryKind::Staging => Ok(false),
+                kind => self.wanted(parent, &[name], &[kind]).map(|it| it[0]),
+            },
+        };
         // If the predicate fails on the link's value, it is safer to report the link.
-        if kind != DirectoryKind::Staging && self.in_scope(parent, &[name], &[kind]).map_or(true, |it| it == [true]) {
+        if wanted.unwrap_or(true) {
             self.found.broken_links.insert([parent, name].concat());
         }
         self.found.unlisted.insert([parent, name].concat());

@@ -1,9 +1,11 @@
 //! Lists a table's directories and its registered partitions, concurrently and to the end.
 
 mod collector;
+mod templated;
 #[cfg(test)]
 mod walk_tests;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::Retention;
 use crate::error::Result;
 use crate::model::{
     DirectoryKind, KeyValues, Layout, Location, Partition, PartitionFilterHint, PartitionPage, PartitionPredicate,
@@ -34,6 +37,7 @@ pub struct StorageSource<'a> {
     pub root: &'a Location,
     pub layout: &'a Layout,
     pub predicate: Option<Arc<PartitionPredicate>>,
+    pub retention: Option<&'a Retention>,
     pub progress: &'a Progress,
     /// Whether to list every registration, even where the predicate would let the catalog narrow them.
     pub count_whole_table: bool,
@@ -44,6 +48,9 @@ pub struct Listings {
     pub found: FoundDirectories,
     /// The registered partitions that are in scope, sorted by name.
     pub registered: Vec<Partition>,
+    /// The registered partitions in scope that the table no longer retains. They are not among the others, and their
+    /// directories were not looked for.
+    pub expired: Vec<Partition>,
     /// The number of partitions that the catalog listed, in scope or not.
     pub listed: usize,
     pub owners: DirectoryOwners,
@@ -59,7 +66,7 @@ struct Listed {
 
 impl StorageSource<'_> {
     pub async fn list(self) -> Result<Listings> {
-        let (hint_source, mut hints) = HintSource::new(self.layout.keys.len());
+        let (hint_source, mut hints) = HintSource::new(self.layout.depth());
         let narrowed = self.predicate.as_ref().filter(|_| !self.count_whole_table);
         let wanted = PartitionFilterHint::of(self.layout, narrowed);
         let is_whole = wanted.is_everything();
@@ -74,6 +81,7 @@ impl StorageSource<'_> {
         let catalog = AbortOnDropHandle::new(tokio::spawn(catalog.in_current_span()));
 
         let mut collector = PartitionCollector::new(self.layout, self.predicate.as_deref(), self.progress);
+        collector.retention = self.retention;
         let storage = async {
             let starts = self.starts(&mut collector).await?;
             let concurrency = self.table.storage_concurrency();
@@ -86,9 +94,13 @@ impl StorageSource<'_> {
             }
             Ok(())
         };
-        let ((), Listed { in_scope: registered, count: listed, mut owners }) =
+        let ((), Listed { in_scope: mut registered, count: listed, mut owners }) =
             tokio::try_join!(storage, async { catalog.await? })?;
-        self.revisit_hidden(&mut collector, &registered, &mut hints).await?;
+        let expired =
+            self.retention.map(|it| it.take_expired(self.layout, &mut registered)).transpose()?.unwrap_or_default();
+        if self.layout.template.is_none() {
+            self.revisit_hidden(&mut collector, &registered, &mut hints).await?;
+        }
 
         let mut found = collector.found;
         found.sort();
@@ -105,7 +117,7 @@ impl StorageSource<'_> {
             self.table.read_partitions(&PartitionFilterHint::default(), note).await?;
         }
         let root_exists = !found.names.is_empty() || self.store.probe("").await? == Presence::Directory;
-        Ok(Listings { found, registered, listed, owners, root_exists })
+        Ok(Listings { found, registered, expired, listed, owners, root_exists })
     }
 
     /// Returns the predicate, if the values that it names can be looked up without a listing. In a catalog that stores
@@ -205,7 +217,7 @@ pub fn leads_to_any(partitions: &[Partition], name: &str) -> bool {
 fn note_owners(root: &Location, layout: &Layout, partitions: &[Partition], owners: &mut DirectoryOwners) {
     for partition in partitions {
         if let Some(RelativeLocation::Inside(path)) = partition.location().map(|text| root.relative(text)) {
-            let directory = path.split('/').take(layout.keys.len()).collect::<Vec<_>>().join("/");
+            let directory = path.split('/').take(layout.depth()).collect::<Vec<_>>().join("/");
             if layout.name_of_path(&directory) != partition.name {
                 owners.insert(directory, partition.name.clone());
             }
@@ -228,7 +240,11 @@ async fn list_catalog(
         for spec in &page.malformed {
             tracing::warn!(table = ?table.name().to_string(), ?spec, "a registration lacks the table's keys, and is left alone");
         }
-        page.partitions.iter().filter_map(|partition| layout.path_of_name(&partition.name)).for_each(|path| hints.see(&path));
+        for Partition { name, .. } in &page.partitions {
+            if let Some(path) = layout.template_path(name).map(Cow::Owned).or_else(|| layout.path_of_name(name)) {
+                hints.see(&path);
+            }
+        }
         if let Some(predicate) = &predicate {
             // The catalog's own filter is only a hint.
             let rows: Vec<KeyValues> = page.partitions.iter().map(|partition| layout.row(&partition.name)).collect();

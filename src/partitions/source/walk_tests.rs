@@ -105,6 +105,7 @@ struct Walked {
 fn walked(store: &Memory, depth: usize, value_only: bool, slots: usize, hints: &[String]) -> Walked {
     let key = |level: usize| PartitionKey::new(["a", "b", "c", "d"][level], ColumnType::STRING, Conventions::PAIMON);
     let layout = Layout {
+        template: None,
         keys: (0..depth).map(key).collect(),
         value_only,
         null_name: "__NULL__".to_owned(),

@@ -9,10 +9,9 @@ use crate::error::{Result, bail, err};
 use crate::extension::grammar::{Parser, RepairStatement, StatementTarget, literal_text, parse_name};
 use crate::model::Name;
 use crate::partitions::{Mode, RepairOptions};
-use crate::sql::statement::Statement;
+use crate::sql::statement::{Discovery, Statement};
 
-const PROCEDURES: &str =
-    "sys.repair_partitions, sys.sync_partition_metadata, sys.undo_repair, sys.compact and sys.cancel";
+const PROCEDURES: &str = "sys.repair_partitions, sys.sync_partition_metadata, sys.undo_repair, sys.discover_tables, sys.compact and sys.cancel";
 
 struct Arguments {
     procedure: String,
@@ -115,6 +114,14 @@ impl Parser {
             "repair_partitions" => self.repair_partitions(catalog),
             "sync_partition_metadata" => self.sync_partition_metadata(catalog),
             "compact" => self.compact(catalog),
+            "discover_tables" => {
+                let mut arguments = self.arguments(procedure, &["location", "database", "dry_run"])?;
+                let (location, Name(database)) =
+                    (arguments.required("location")?, parse_name(&arguments.required("database")?)?);
+                let (database, dry_run) =
+                    (Name([catalog, &database].concat()), arguments.flag("dry_run")?.unwrap_or_default());
+                Ok(Statement::Discover(Discovery { location, database, dry_run }))
+            }
             "undo_repair" => {
                 let mut arguments = self.arguments(procedure, &["run_id", "dry_run"])?;
                 Ok(Statement::Undo {

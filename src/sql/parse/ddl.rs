@@ -1,13 +1,15 @@
 //! Parses `CREATE`, `DROP`, `ALTER`, `ANALYZE` and `TRUNCATE`.
 
+use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::refused;
 use crate::error::{Error, Result, bail};
-use crate::extension::grammar::{Parser, RepairStatement, StatementTarget, fold};
-use crate::model::{FORMAT_OPTION, PATH_OPTION};
+use crate::extension::grammar::{Parser, RepairStatement, StatementTarget, literal_text};
+use crate::jobs::{DropPartitions, ManualChange};
+use crate::partitions::selector::{Comparison, PartitionSelector};
 use crate::partitions::{Mode, RepairOptions};
-use crate::sql::statement::{AlterPartitions, Ddl, NewTable, Statement};
+use crate::sql::statement::{AlterPartitions, Alteration, Ddl, Statement};
 use crate::table::statistics::RowCounting;
 
 impl Parser {
@@ -23,69 +25,16 @@ impl Parser {
 
     pub(super) fn create(&mut self) -> Result<Statement> {
         self.expect("CREATE")?;
-        let ddl = if self.eat("DATABASE") || self.eat("SCHEMA") {
+        if self.eat("DATABASE") || self.eat("SCHEMA") {
             let if_not_exists = self.eat("IF NOT EXISTS");
-            Ddl::CreateDatabase { name: self.name()?, if_not_exists }
+            Ok(Statement::Ddl(Box::new(Ddl::CreateDatabase { name: self.name()?, if_not_exists })))
         } else if self.eat("EXTERNAL TABLE") {
-            Ddl::CreateTable(self.new_table(true)?)
+            self.create_table(true)
         } else if self.eat("TABLE") {
-            Ddl::CreateTable(self.new_table(false)?)
+            self.create_table(false)
         } else {
-            return Err(self.refuse_form("CREATE", if self.peek_word(0).as_deref() == Some("OR") { 3 } else { 1 }));
-        };
-        Ok(Statement::Ddl(Box::new(ddl)))
-    }
-
-    fn new_table(&mut self, external: bool) -> Result<NewTable> {
-        let if_not_exists = self.eat("IF NOT EXISTS");
-        let mut table = NewTable {
-            name: self.name()?,
-            if_not_exists,
-            external,
-            columns: None,
-            partition_keys: Vec::new(),
-            primary_key: Vec::new(),
-            comment: None,
-            options: Vec::new(),
-        };
-        if self.at(&Token::LParen) {
-            let columns = self.list(|parser| {
-                if !parser.eat("PRIMARY KEY") {
-                    return Ok(Some(parser.inner.parse_column_def()?));
-                }
-                table.primary_key = parser.list(Self::identifier)?;
-                let _ = parser.eat("NOT ENFORCED");
-                Ok(None)
-            })?;
-            table.columns = Some(columns.into_iter().flatten().collect());
+            Err(self.refuse_form("CREATE", if self.peek_word(0).as_deref() == Some("OR") { 3 } else { 1 }))
         }
-        while !self.at_end() {
-            if self.eat("PARTITIONED BY") {
-                table.partition_keys.extend(self.list(|parser| {
-                    if matches!(parser.inner.peek_nth_token_ref(1).token, Token::Comma | Token::RParen) {
-                        return Ok((parser.identifier()?, None));
-                    }
-                    let column = parser.inner.parse_column_def()?;
-                    Ok((fold(&column.name), Some(column)))
-                })?);
-            } else if self.eat("STORED AS") || self.eat("USING") {
-                table.options.push((FORMAT_OPTION.to_owned(), self.identifier()?));
-            } else if self.eat("LOCATION") {
-                table.options.push((PATH_OPTION.to_owned(), self.string()?));
-            } else if self.eat("WITH") || self.eat("TBLPROPERTIES") || self.eat("OPTIONS") {
-                table.options.extend(self.options()?);
-            } else if self.eat("COMMENT") {
-                table.comment = Some(self.string()?);
-            } else if self.eat("AS") {
-                bail!(
-                    Unsupported,
-                    "CREATE TABLE AS is not allowed. Create the table with a column list, and then INSERT into it."
-                );
-            } else {
-                return Err(self.expected("PARTITIONED BY, STORED AS, LOCATION, WITH or COMMENT"));
-            }
-        }
-        Ok(table)
     }
 
     pub(super) fn drop_object(&mut self) -> Result<Statement> {
@@ -124,31 +73,83 @@ impl Parser {
             };
             return Ok(Statement::Repair(Box::new(repair)));
         }
-        if self.eat("SET LOCATION") {
-            return Ok(Statement::Ddl(Box::new(Ddl::SetLocation { name, location: self.string()? })));
+        if let Some(change) = self.table_alteration()? {
+            return Ok(Statement::Ddl(Box::new(Ddl::AlterTable { name, change })));
         }
         let on_partitions = matches!(self.peek_word(1).as_deref(), Some("PARTITION" | "IF"));
         let change = if self.eat("PARTITION") {
             let spec = self.partition_spec()?;
             self.expect("SET LOCATION")?;
-            AlterPartitions::SetLocation(spec, self.string()?)
+            ManualChange::SetLocation(spec, self.string()?)
         } else if on_partitions && self.eat("ADD") {
             let if_not_exists = self.eat("IF NOT EXISTS");
             let partitions = self.each_partition(|parser| {
                 Ok((parser.partition_spec()?, parser.eat("LOCATION").then(|| parser.string()).transpose()?))
             })?;
-            AlterPartitions::Add { partitions, if_not_exists }
+            ManualChange::Add { partitions, if_not_exists }
         } else if on_partitions && self.eat("DROP") {
-            let if_exists = self.eat("IF EXISTS");
-            AlterPartitions::Drop {
-                partitions: self.each_partition(Self::partition_spec)?,
-                if_exists,
-                purge: self.eat("PURGE"),
-            }
+            ManualChange::Drop(self.drop_partitions()?)
         } else {
             return Err(self.refuse_form("ALTER TABLE ...", 2));
         };
-        Ok(Statement::AlterPartitions(name, change))
+        Ok(Statement::AlterPartitions(name, AlterPartitions::Change(change)))
+    }
+
+    fn table_alteration(&mut self) -> Result<Option<Alteration>> {
+        Ok(Some(if self.eat("SET LOCATION") {
+            Alteration::SetLocation(self.string()?)
+        } else if self.eat("SET TBLPROPERTIES") {
+            Alteration::SetOptions(self.options()?)
+        } else if self.eat("UNSET TBLPROPERTIES") {
+            Alteration::UnsetOptions { if_exists: self.eat("IF EXISTS"), keys: self.list(Self::option_key)? }
+        } else if self.eat("ADD COLUMNS") || self.eat("ADD COLUMN") {
+            let columns = if self.at(&Token::LParen) {
+                self.list(Self::column_definition)?
+            } else {
+                vec![self.column_definition()?]
+            };
+            if self.eat("CASCADE") {
+                bail!(
+                    Unsupported,
+                    "CASCADE is not allowed. lakemend and Spark read a new column in every partition without it."
+                );
+            }
+            let _ = self.eat("RESTRICT");
+            Alteration::AddColumns(columns)
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    fn drop_partitions(&mut self) -> Result<DropPartitions> {
+        let if_exists = self.eat("IF EXISTS");
+        let selectors = self.each_partition(|parser| parser.list(Self::comparison).map(PartitionSelector))?;
+        if selectors.iter().any(|selector| selector.0.is_empty()) {
+            bail!(Invalid, "PARTITION () names no partition. Write PARTITION (key = 'value').");
+        }
+        let (purge, dry_run) = (self.eat("PURGE"), self.eat("DRY RUN"));
+        let options = if self.eat("WITH") { self.options()? } else { Vec::new() };
+        if let Some((key, _)) = options.iter().find(|(key, _)| !key.eq_ignore_ascii_case("max_drops")) {
+            bail!(Invalid, "DROP PARTITION has no option {key}. Its only option is max_drops.");
+        }
+        let dry_run = dry_run || self.eat("DRY RUN");
+        Ok(DropPartitions { selectors, if_exists, purge, dry_run, options: RepairOptions::parse(options)? })
+    }
+
+    fn comparison(&mut self) -> Result<Comparison> {
+        let key = self.identifier()?;
+        let operator = match self.inner.peek_token_ref().token {
+            Token::Eq => Operator::Eq,
+            Token::Neq => Operator::NotEq,
+            Token::Lt => Operator::Lt,
+            Token::LtEq => Operator::LtEq,
+            Token::Gt => Operator::Gt,
+            Token::GtEq => Operator::GtEq,
+            _ => return Err(self.expected("a comparison, such as = or <")),
+        };
+        self.inner.advance_token();
+        let is_number = matches!(self.inner.peek_token_ref().token, Token::Number(..) | Token::Minus);
+        Ok(Comparison { key, operator, is_number, value: literal_text(&self.inner.parse_expr()?)? })
     }
 
     /// Parses one or more `PARTITION ...` clauses, with optional commas between them.

@@ -1,6 +1,8 @@
 //! Parses text into a [`Statement`]. `sqlparser` parses queries, and the other statements use its building blocks.
 
 mod call;
+mod columns;
+mod create_table;
 mod ddl;
 mod inspect;
 mod show;
@@ -38,8 +40,10 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Parsed> {
             limits.statement_bytes
         );
     }
-    let mut parser = Parser::new(text, limits.statement_nesting)?;
-    let statement = parser.only_statement(Parser::statement)?;
+    let standard = Parser::new(text, limits.statement_nesting)
+        .and_then(|mut parser| Ok((parser.only_statement(Parser::statement)?, parser)));
+    let (statement, parser) =
+        standard.or_else(|error| create_table::parse_as_hive(text, limits.statement_nesting, error))?;
     let explained = if let Statement::Explain { statement, .. } = &statement { statement } else { &statement };
     if let Statement::Repair(repair) = explained {
         inspect::check(&repair.predicate)?;

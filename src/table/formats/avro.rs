@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_avro::reader::{ReaderBuilder, read_header_info};
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Fields;
 use prost::encoding::decode_varint;
 
 use super::columns::ColumnMapping;
@@ -28,6 +29,10 @@ pub fn open(file: FileReader, request: Arc<ReadRequest>) -> Result<impl Iterator
     let reader = builder.build(blocks).map_err(decode_error)?;
     let mapping = ColumnMapping::new(request, reader.schema().fields(), false)?;
     Ok(reader.map(move |batch| mapping.arrange(&batch.map_err(decode_error)?.project(&mapping.projection)?)))
+}
+
+pub fn stored_fields(input: BlockingReader) -> Result<Fields> {
+    Ok(ReaderBuilder::new().build(input).map_err(decode_error)?.schema().fields().clone())
 }
 
 /// Fails for a block that does not end where it says. The decoder checks no sync marker, and would silently leave out a

@@ -7,6 +7,7 @@ mod file;
 mod literals;
 mod orc;
 pub mod parquet;
+mod sample;
 mod text;
 
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::physical_plan::PhysicalExpr;
 pub use file::FileReader;
 use futures::{StreamExt, TryFutureExt, stream};
-pub use text::is_bzip2;
+pub use sample::{Sample, sample};
+pub use text::{COMMON_SEPARATORS, is_bzip2, json_members};
 
 use crate::batches::{Batches, batch_of};
 use crate::cancellation::spawned;
@@ -47,8 +49,7 @@ pub struct ReadRequest {
 impl ReadRequest {
     /// Asks for these fields, in this order. Those that the files do not hold, such as partition keys, are left out.
     pub fn new(table: &TableSchema, fields: &[FieldRef], batch_rows: usize) -> Self {
-        let mut columns = table.columns.clone();
-        columns.retain(|column| !table.partition_keys.contains(&column.name));
+        let columns: Vec<Column> = table.data_columns().cloned().collect();
         let find =
             |field: &FieldRef| Some((columns.iter().position(|it| it.name == *field.name())?, Arc::clone(field)));
         let (wanted, fields): (Vec<usize>, Vec<FieldRef>) = fields.iter().filter_map(find).unzip();
@@ -117,18 +118,19 @@ fn decode_blocking<D>(open: impl FnOnce() -> Result<D> + Send + 'static) -> Batc
 where
     D: Iterator<Item = Result<RecordBatch>> + Send + 'static,
 {
-    async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-        // The wait is a task of its own, because a stream that is no longer polled would keep a permit that it is given.
-        let task = async move {
-            let permit = blocking_decoders().acquire_owned().await;
-            let work = move || {
-                let _permit = permit;
-                work()
-            };
-            tokio::task::spawn_blocking(work).await?
-        };
-        spawned(task).await
-    }
     let next = |mut decoder: D| on_thread(move || Ok(decoder.next().transpose()?.map(|batch| (batch, decoder))));
     on_thread(open).map_ok(move |decoder| stream::try_unfold(decoder, next)).try_flatten_stream().boxed()
+}
+
+async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    // The wait is a task of its own, because a stream that is no longer polled would keep a permit that it is given.
+    let task = async move {
+        let permit = blocking_decoders().acquire_owned().await;
+        let work = move || {
+            let _permit = permit;
+            work()
+        };
+        tokio::task::spawn_blocking(work).await?
+    };
+    spawned(task).await
 }

@@ -54,7 +54,7 @@ impl LocationRules<'_> {
                 table.info.location
             );
         }
-        let layout = table.info.layout().ok().filter(|layout| !layout.keys.is_empty());
+        let layout = table.info.templated_layout().ok().filter(|it| !it.keys.is_empty() && it.template.is_none());
         for target in &targets {
             let below_root = root.relative(&target.place.to_string());
             let is_in_a_partition = |path: &str| {
@@ -126,7 +126,8 @@ impl LocationRules<'_> {
         let search = Search {
             // Hive and Glue find a table under its name in any letter case.
             tables: &|other| {
-                *other != own && !(is_caseless(table) && other.to_string().eq_ignore_ascii_case(&own.to_string()))
+                *other != own
+                    && !(table.catalog.follows_hive() && other.to_string().eq_ignore_ascii_case(&own.to_string()))
             },
             partitions_of: &|other| {
                 leaves_root || (purges && other.catalog == own.catalog && other.name.database == own.name.database)
@@ -146,10 +147,6 @@ impl LocationRules<'_> {
             None => format!("table {}", owner.table),
         }
     }
-}
-
-fn is_caseless(table: &Table) -> bool {
-    table.info.conventions.stores_locations
 }
 
 /// Returns the directories in which the write deletes files, and those to which it adds files through a link.

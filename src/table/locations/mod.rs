@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use crate::catalog::Catalog;
 use crate::error::{Result, bail};
-use crate::model::{Location, TableName, join};
+use crate::model::{Location, Scheme, TableName, join};
 use crate::table::{Lake, Principal};
 
 fn below(location: &Location, path: &str) -> Location {
@@ -25,6 +25,13 @@ fn below(location: &Location, path: &str) -> Location {
 /// Returns the directory in which a Paimon catalog puts a database's tables.
 fn database_directory(catalog: &Catalog, database: &str) -> Option<Location> {
     catalog.warehouse.as_ref().map(|warehouse| below(warehouse, &format!("{database}.db")))
+}
+
+/// Returns the text that Hive Metastore or Glue is to store for a location that was named as `text`. It keeps a scheme
+/// that their other clients know, such as `s3a`.
+pub fn spelled_for_hive(admitted: &Location, text: &str) -> String {
+    // A metastore would look for a path with no scheme in its default file system.
+    if admitted.scheme == Scheme::File { format!("file:{admitted}") } else { text.to_owned() }
 }
 
 /// The location rules for one statement or request.

@@ -1,8 +1,8 @@
 //! Checks the location that a statement gives a partition.
 
-use super::LocationRules;
+use super::{LocationRules, spelled_for_hive};
 use crate::error::{Error, Result, bail};
-use crate::model::{Layout, Location, PATH_OPTION, Partition, PartitionMetadata, RelativeLocation, Scheme, join};
+use crate::model::{Layout, Location, PATH_OPTION, Partition, PartitionMetadata, RelativeLocation, join};
 use crate::table::Table;
 
 pub struct PartitionLocations<'a> {
@@ -37,9 +37,7 @@ impl PartitionLocations<'_> {
             self.rules.check_visible(&Location::parse(text)?).await?;
             return Ok(join(root_text, &path));
         }
-        let admitted = self.rules.admit(text).await?;
-        // A metastore would look for a path with no scheme in its default file system.
-        Ok(if admitted.scheme == Scheme::File { format!("file:{admitted}") } else { text.to_owned() })
+        Ok(spelled_for_hive(&self.rules.admit(text).await?, text))
     }
 
     /// Checks the location of a Paimon partition, and returns `None` if it is the partition's default directory.

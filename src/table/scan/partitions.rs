@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 use crate::error::{Error, Result, bail, err};
 use crate::model::format::FileFormat;
 use crate::model::{
-    DirectoryKind, KeyValues, Layout, Partition, PartitionFilterHint, PartitionPredicate, Scheme, SkipReason,
+    DirectoryKind, KeyValues, Layout, Partition, PartitionFilterHint, PartitionPredicate, PathKind, Scheme, SkipReason,
     partition_name,
 };
 use crate::storage::walk::{HintSource, WalkVisitor, level_of, walk};
@@ -111,6 +111,10 @@ impl PrunedPartitions {
         self.table.info.format_of(&self.partitions[index].0)
     }
 
+    pub fn name(&self, index: usize) -> &str {
+        &self.partitions[index].0.name
+    }
+
     pub fn is_on_disk(&self) -> bool {
         self.files.location.scheme == Scheme::File
     }
@@ -188,7 +192,7 @@ impl<'a> PartitionDirCollector<'a> {
 
 impl WalkVisitor for PartitionDirCollector<'_> {
     fn depth(&self) -> usize {
-        self.layout.keys.len()
+        self.layout.depth()
     }
 
     fn name_start(&self, _: usize) -> &'static str {
@@ -198,6 +202,9 @@ impl WalkVisitor for PartitionDirCollector<'_> {
     fn directories(&mut self, parent: &str, names: &[&str]) -> Result<Vec<bool>> {
         let level = level_of(parent);
         let has_value = |name: &&str| {
+            if let Some(template) = &self.layout.template {
+                return matches!(self.layout.classify_path(template, &[parent, name].concat()), PathKind::Usable(_));
+            }
             matches!(
                 self.layout.classify(level, name),
                 DirectoryKind::Usable(_) | DirectoryKind::Unusable(SkipReason::BadEscape | SkipReason::BadValue, _)
@@ -215,8 +222,11 @@ impl WalkVisitor for PartitionDirCollector<'_> {
     fn file(&mut self, _: &str, _: &str) {}
 
     fn dangling_link(&mut self, parent: &str, name: &str) {
-        if matches!(self.layout.classify(level_of(parent), name), DirectoryKind::Usable(_)) {
-            self.dangling.push([parent, name].concat());
-        }
+        let path = [parent, name].concat();
+        let is_usable = match &self.layout.template {
+            Some(template) => matches!(self.layout.classify_path(template, &path), PathKind::Usable(_)),
+            None => matches!(self.layout.classify(level_of(parent), name), DirectoryKind::Usable(_)),
+        };
+        self.dangling.extend(is_usable.then_some(path));
     }
 }

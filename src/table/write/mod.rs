@@ -22,7 +22,7 @@ use stage::{StagedPartition, Stager};
 use super::FormatTable;
 use super::commit::Write;
 use crate::cancellation::Cancellation;
-use crate::catalog::paimon::{NativeTable, has_blob};
+use crate::catalog::paimon::{BUCKETS_OPTION, NativeTable, has_blob, why_not_paimons};
 use crate::error::{Error, Result, err};
 use crate::table::{Principal, Table};
 
@@ -95,6 +95,20 @@ impl Sink {
 
     fn explain(&self, error: Error) -> Error {
         error.context(format!("cannot write to {}", self.target.table.name()))
+    }
+}
+
+/// Refuses a table whose files would not be written or found as Paimon's are.
+pub fn check_writable(table: &Table) -> Result<()> {
+    table.catalog.paimon()?;
+    let options = &table.info.schema.options;
+    match why_not_paimons(options).or(options.get(BUCKETS_OPTION).map(|_| BUCKETS_OPTION)) {
+        Some(option) => Err(err!(
+            Unsupported,
+            "lakemend writes and empties no table that has {option}. Change the files of {} with the tool that made them.",
+            table.name()
+        )),
+        None => Ok(()),
     }
 }
 

@@ -13,17 +13,20 @@ use axum::Router;
 use client::{Call, Client, Refusal, check_signing_algorithm};
 use futures::TryStreamExt;
 use paimon::api::{ConfigResponse, GetTableResponse, ResourcePaths};
+use paimon::spec::SchemaChange;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use super::schema::type_of_column;
 use super::{NativeTable, PaimonCatalog, identifier, paimon_schema, table_schema};
 use crate::catalog::paging::paged;
 use crate::catalog::{Catalog, DdlCatalog, Environment, TableCatalog, or_missing};
-use crate::error::{Error, Kind, Result, err};
+use crate::error::{Error, Kind, Result, bail, err};
 use crate::metrics::RequestCounters;
 use crate::model::{
-    Conventions, MANAGED_OPTION, NOT_PARTITIONED, Options, TableInfo, TableName, TableSchema, database_not_found,
+    Column, Conventions, MANAGED_OPTION, NOT_PARTITIONED, Options, TableChange, TableDefinition, TableInfo, TableName,
+    database_not_found,
 };
 use crate::storage::StorageAccess;
 
@@ -203,9 +206,13 @@ impl TableCatalog for RestCatalog {
             external: table.is_external.unwrap_or_default(),
             unmanaged: None,
             scan: super::scan_kind(schema.options()),
-            format: super::file_format(schema.options()),
+            format: super::described_format(schema.options()),
             registration_warning: None,
-            conventions: Conventions::PAIMON,
+            conventions: if self.embedded.is_some() {
+                Conventions::of_embedded(schema.options())
+            } else {
+                Conventions::PAIMON
+            },
             native: Arc::new(NativeTable { schema, schema_id: table.schema_id.unwrap_or_default() }),
             counters: Arc::clone(counters),
         };
@@ -243,10 +250,38 @@ impl DdlCatalog for RestCatalog {
         self.change(|paths| Ok(Call::delete(paths.database(database)))).await
     }
 
-    async fn create_table(&self, name: &TableName, schema: &TableSchema) -> Result<()> {
+    fn plan_table(&self, name: &TableName, definition: TableDefinition) -> Result<TableInfo> {
+        super::definition::plan_table(name, definition, self.embedded.is_some())
+    }
+
+    async fn create_table(&self, TableInfo { name, schema, .. }: &TableInfo) -> Result<()> {
         let request = paimon::api::CreateTableRequest::new(identifier(name), paimon_schema(schema)?);
         let created = self.change(|paths| Call::post(paths.tables(Some(&name.database)), &request, false)).await;
         created.map_err(|error| or_missing(error, || database_not_found(&name.database)))
+    }
+
+    async fn alter_table(&self, table: &TableInfo, change: &TableChange) -> Result<()> {
+        // Only the embedded catalog is known to refuse a change that would make a table's files unreadable.
+        if self.embedded.is_none() && !(table.is_format_table() && matches!(change, TableChange::AddColumns(_))) {
+            bail!(
+                Unsupported,
+                "in a REST catalog lakemend only adds columns to format tables. Make this change with Spark, Flink or the like."
+            );
+        }
+        let add = |column: &Column| {
+            let (field_names, data_type) = (vec![column.name.clone()], type_of_column(column)?);
+            Ok(SchemaChange::AddColumn { field_names, data_type, comment: column.comment.clone(), column_move: None })
+        };
+        let changes: Vec<SchemaChange> = match change {
+            TableChange::AddColumns(columns) => columns.iter().map(add).collect::<Result<_>>()?,
+            TableChange::SetOptions(options) => {
+                options.iter().cloned().map(|(key, value)| SchemaChange::set_option(key, value)).collect()
+            }
+            TableChange::UnsetOptions(keys) => keys.iter().cloned().map(SchemaChange::remove_option).collect(),
+            TableChange::SetLocation(_) => bail!(Internal, "the REST protocol has no call that changes a location"),
+        };
+        let TableName { database, table } = &table.name;
+        self.change(|paths| Call::post(paths.table(database, table), &json!({"changes": changes}), false)).await
     }
 
     async fn drop_table(&self, name: &TableName) -> Result<()> {

@@ -17,7 +17,10 @@ use crate::catalog::traits::find_by_listing;
 use crate::catalog::{BatchSizes, Pages, PartitionCatalog, WriteOutcome};
 use crate::error::{Kind, Result, bail, err};
 use crate::model::partition_name::{self, Escaping, Spec};
-use crate::model::{Partition, PartitionFilterHint, PartitionPage, TableInfo, sort_by_name};
+use crate::model::{
+    Location, PATH_OPTION, Partition, PartitionFilterHint, PartitionPage, RelativeLocation, TableInfo, join,
+    sort_by_name,
+};
 use crate::retry::Reply;
 
 const PAGE: &str = "1000";
@@ -73,8 +76,33 @@ impl PartitionCatalog for RestCatalog {
     async fn add_partitions(&self, table: &TableInfo, batch: &[Partition]) -> Result<Vec<WriteOutcome>> {
         let statistics =
             batch.iter().filter_map(|it| Some(wire::RestPartition::new(Spec(&it.name), it.statistics()?, None)));
-        let options = batch.iter().map(|it| it.metadata.as_ref().map(|it| it.options.clone()).unwrap_or_default());
-        self.create(table, batch, statistics.collect(), options.map(wire::with_scheme).collect()).await
+        let options = batch.iter().map(|partition| options_of(table, partition)).collect::<Result<_>>()?;
+        self.create(table, batch, statistics.collect(), options).await
+    }
+
+    async fn move_partitions(&self, table: &TableInfo, batch: &[Partition]) -> Result<Vec<WriteOutcome>> {
+        if self.embedded.is_none() {
+            bail!(
+                Unsupported,
+                "this catalog has no call that changes a location. Drop the partition, and add it again."
+            );
+        }
+        let layout = table.layout()?;
+        // An option that is left out would keep its value, so the default directory is named too.
+        let options = |partition: &Partition| {
+            let default = if table.conventions.stores_locations {
+                (wire::LOCATION_OPTION, String::new())
+            } else {
+                (PATH_OPTION, join(&table.location, &layout.path_of_name(&partition.name).unwrap_or_default()))
+            };
+            let mut options = options_of(table, partition)?;
+            options.entry(default.0.to_owned()).or_insert(default.1);
+            Ok(options)
+        };
+        let statistics =
+            batch.iter().map(|it| wire::RestPartition::new(Spec(&it.name), it.statistics().unwrap_or_default(), None));
+        self.create(table, batch, statistics.collect(), batch.iter().map(options).collect::<Result<_>>()?).await?;
+        Ok(vec![WriteOutcome::Changed; batch.len()])
     }
 
     /// Stores the statistics without sending options, because stale options would undo a concurrent move.
@@ -205,11 +233,36 @@ impl RestCatalog {
     }
 }
 
+fn name_of(table: &TableInfo, spec: &wire::Values) -> Option<String> {
+    partition_name::of_spec(table.conventions.escaping, &table.schema.partition_keys, spec)
+}
+
+/// Returns the options to send for a partition, with its location among them if it has one.
+fn options_of(table: &TableInfo, partition: &Partition) -> Result<BTreeMap<String, String>> {
+    let mut options = wire::with_scheme(partition.metadata.as_ref().map(|it| it.options.clone()).unwrap_or_default());
+    if let Some(location) = partition.location().filter(|_| table.conventions.stores_locations) {
+        let stored = match Location::parse(&table.location)?.relative(location) {
+            RelativeLocation::Inside(path) => format!("./{path}"),
+            RelativeLocation::Outside(_) | RelativeLocation::Unknown => location.to_owned(),
+        };
+        options.insert(wire::LOCATION_OPTION.to_owned(), stored);
+    }
+    Ok(options)
+}
+
 fn page_of(table: &TableInfo, partitions: Option<Vec<wire::RestPartition<wire::Values>>>) -> PartitionPage {
     let mut page = PartitionPage::default();
     for partition in partitions.unwrap_or_default() {
-        match partition_name::of_spec(&table.schema.partition_keys, &partition.spec) {
-            Some(name) => page.partitions.push(Partition::new(name, partition.into_metadata())),
+        match name_of(table, &partition.spec) {
+            Some(name) => {
+                let mut metadata = partition.into_metadata();
+                if table.conventions.stores_locations {
+                    let absolute =
+                        |text: String| text.strip_prefix("./").map(|path| join(&table.location, path)).unwrap_or(text);
+                    metadata.location = metadata.options.remove(wire::LOCATION_OPTION).map(absolute);
+                }
+                page.partitions.push(Partition::new(name, metadata));
+            }
             None => page.malformed.push(Escaping::Paimon.join(partition.spec.iter().collect::<BTreeMap<_, _>>())),
         }
     }
@@ -222,7 +275,7 @@ fn is_undisturbed(then: &Partition, now: &Partition) -> bool {
     // If the file counts are unknown, only the last creation time shows a write.
     let was_written = after.file_count > before.file_count.max(0)
         || (after.file_count != 0 && after.last_file_creation_time > before.last_file_creation_time.max(0));
-    then.custom_location() == now.custom_location() && !was_written
+    (then.location(), then.custom_location()) == (now.location(), now.custom_location()) && !was_written
 }
 
 /// Returns an outcome for each partition of a batch, from the list of changed partitions in the reply.
@@ -247,9 +300,7 @@ fn changed<'a>(
     let Some(listed) = listed.filter(|listed| !reply.follows_lost_reply && listed.len() < batch.len()) else {
         return Ok(vec![WriteOutcome::Changed; batch.len()]);
     };
-    let name = |spec: &RawValue| {
-        partition_name::of_spec(&table.schema.partition_keys, &serde_json::from_str(spec.get()).ok()?)
-    };
+    let name = |spec: &RawValue| name_of(table, &serde_json::from_str(spec.get()).ok()?);
     let listed: HashSet<String> = listed.into_iter().filter_map(name).collect();
     Ok(batch.map(|name| WriteOutcome::of(listed.contains(name))).collect())
 }

@@ -64,6 +64,12 @@ pub async fn open(mut file: FileReader, by_position: bool, request: Arc<ReadRequ
     Ok(parts(stripes.iter().map(StripeMetadata::data_length)).into_iter().map(part).collect())
 }
 
+pub async fn stored_fields(mut file: FileReader) -> Result<Fields> {
+    root::check_root(&file)?;
+    let metadata = read_metadata_async(&mut file).await.map_err(decode_error)?;
+    Ok(metadata.root_data_type().create_arrow_schema(&HashMap::new()).fields)
+}
+
 fn is_timestamp(leaf: &DataType) -> bool {
     matches!(leaf, DataType::Timestamp(..))
 }

@@ -68,6 +68,11 @@ impl<'a> Object<'a> {
     }
 }
 
+/// Returns the keys of an object in their order, each with its value as it is written. Any other text gives `None`.
+pub fn json_members(text: &str) -> Option<Vec<(Cow<'_, str>, &str)>> {
+    Some(Object::parse(text).ok()?.0.into_iter().rev().collect())
+}
+
 pub struct JsonRows {
     /// The key of each of the table's columns.
     keys: Vec<String>,

@@ -12,18 +12,19 @@ use std::sync::Arc;
 
 pub use compression::is_bzip2;
 use datafusion::arrow::array::{ArrayBuilder, RecordBatch, StringBuilder};
+pub use json::json_members;
 use lines::{Line, Lines};
 use values::{ColumnParser, PlainValues, ValueSyntax};
 
 use super::columns::mismatch;
 use super::convert::describe_value;
-use super::file::decode_error;
+use super::file::{BlockingReader, decode_error};
 use super::{BATCH_BYTES, FileReader, ReadRequest};
 use crate::error::{Result, bail, err};
 use crate::model::format::{RowSyntax, TextFormat};
 
 /// A file that has one of these, and never its table's separator, was most likely written with that one.
-const COMMON_SEPARATORS: [char; 5] = [',', ';', '\t', '|', '\u{1}'];
+pub const COMMON_SEPARATORS: [char; 5] = [',', ';', '\t', '|', '\u{1}'];
 
 trait RowSplitter: Send {
     /// Adds the row that starts at `line` to `cells`. It returns false if that line is no row, as a blank one may not be.
@@ -108,6 +109,17 @@ impl RowSplitter for WholeLines {
         cells.set(0, line.text());
         Ok(true)
     }
+}
+
+/// Returns whole lines from the start of a file until they have `bytes`, and whether those are all that it has.
+pub fn first_lines(path: &str, input: BlockingReader, bytes: usize) -> Result<(String, bool)> {
+    let input = compression::decompressed(path, input).map_err(decode_error)?;
+    let (mut lines, mut text) = (Lines::new(input, &TextFormat::new(RowSyntax::Line, None, None)?), String::new());
+    while text.len() < bytes {
+        let Some(line) = lines.next()? else { return Ok((text, true)) };
+        text.extend([line.text(), line.end()]);
+    }
+    Ok((text, false))
 }
 
 pub struct TextReader {

@@ -1,0 +1,55 @@
+//! Decides which partitions a table's `repair.retain` has expired.
+
+use datafusion::config::Dialect;
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::Expr;
+
+use super::UnboundPredicate;
+use crate::error::{Error, Result, bail};
+use crate::model::{KeyValues, Layout, Options, Partition, PartitionPredicate};
+
+pub const RETAIN_OPTION: &str = "repair.retain";
+/// Any client of the catalog can set the option, and a short text cannot take long to plan.
+const MAX_BYTES: usize = 2000;
+
+pub struct Retention {
+    /// This is true where the option's predicate is false.
+    expired: PartitionPredicate,
+}
+
+impl Retention {
+    /// `now()` and `current_date` are fixed here, so that the whole run agrees on what has expired.
+    pub fn of_table(options: &Options, layout: &Layout, state: &SessionState) -> Result<Option<Self>> {
+        let bind = |text: &String| {
+            if text.len() > MAX_BYTES || layout.keys.is_empty() {
+                bail!(Invalid, "it needs a table with partition keys, and at most {MAX_BYTES} bytes");
+            }
+            let kept =
+                UnboundPredicate { predicate: state.sql_to_expr(text, &Dialect::Generic)?, parameters: Vec::new() };
+            if !kept.bind(layout, state)?.mentions_a_key() {
+                bail!(Invalid, "it is the same for every partition. Compare a key, as in dt >= '2026-01-01'.");
+            }
+            let predicate = Expr::IsFalse(Box::new(Expr::Nested(Box::new(kept.predicate))));
+            Ok(Self { expired: UnboundPredicate { predicate, parameters: Vec::new() }.bind(layout, state)? })
+        };
+        options.get(RETAIN_OPTION).map(bind).transpose().map_err(|error: Error| {
+            error.with_kind(crate::error::Kind::Invalid).context(format!("{RETAIN_OPTION} is not valid"))
+        })
+    }
+
+    /// Returns for each row whether all partitions with its values have expired. One whose value does not parse has not.
+    pub fn has_expired(&self, rows: &[KeyValues]) -> Result<Vec<bool>> {
+        self.expired.surely_holds(rows).map_err(|error| error.context(format!("cannot apply {RETAIN_OPTION}")))
+    }
+
+    /// Removes the expired partitions from the list, and returns them.
+    pub fn take_expired(&self, layout: &Layout, partitions: &mut Vec<Partition>) -> Result<Vec<Partition>> {
+        const BATCH_ROWS: usize = 8192;
+        let mut answers = Vec::with_capacity(partitions.len());
+        for batch in partitions.chunks(BATCH_ROWS) {
+            answers.extend(self.has_expired(&batch.iter().map(|it| layout.row(&it.name)).collect::<Vec<_>>())?);
+        }
+        let mut answers = answers.into_iter();
+        Ok(partitions.extract_if(.., |_| answers.next() == Some(true)).collect())
+    }
+}

@@ -1,0 +1,116 @@
+//! Adds columns to a table, and changes its properties and its location.
+
+use super::columns::column;
+use super::statement::Alteration;
+use super::{Context, Engine};
+use crate::catalog::paimon::{BUCKETS_OPTION, SERDE_OPTION, file_format, normalize_format_options};
+use crate::error::{Kind, Result, bail};
+use crate::model::{
+    Column, Conventions, FORMAT_OPTION, KEEP_PATHS_OPTION, Options, TEMPLATE_OPTION, TableChange, TablePath,
+};
+use crate::table::locations::{LocationRules, spelled_for_hive};
+use crate::table::{Table, TableAction};
+
+impl Engine {
+    pub(super) async fn alter_table(
+        &self,
+        path: &TablePath,
+        change: &Alteration,
+        rules: &LocationRules<'_>,
+        context: &Context,
+    ) -> Result<()> {
+        let (_lock, table) = self.lake.lock_table(&*context.caller, path, TableAction::Ddl).await?;
+        let catalog = &table.catalog;
+        let change = match change {
+            Alteration::AddColumns(definitions) => {
+                let columns = definitions.iter().map(|it| column(it, catalog)).collect::<Result<Vec<_>>>()?;
+                check_new_columns(&table, &columns)?;
+                TableChange::AddColumns(columns)
+            }
+            Alteration::SetOptions(given) => {
+                let options = as_stored(&table, self.checked_options(catalog, given, rules).await?)?;
+                self.check_options_after(&table, |all| all.extend(options.clone()), context)?;
+                TableChange::SetOptions(options.into_iter().collect())
+            }
+            Alteration::UnsetOptions { keys, if_exists } => {
+                let properties = catalog.tables.properties(&table.info);
+                if let Some(key) = keys.iter().find(|key| !if_exists && !properties.contains_key(*key)) {
+                    bail!(
+                        NotFound,
+                        "it has no property {key}. SHOW TBLPROPERTIES lists those that it has, or add IF EXISTS."
+                    );
+                }
+                check_changeable(keys.iter())?;
+                // A property that another tool has made invalid must stay removable, whatever else is wrong.
+                if keys.iter().any(|key| key == KEEP_PATHS_OPTION) {
+                    self.check_options_after(&table, |all| all.retain(|key, _| !keys.contains(key)), context)?;
+                }
+                TableChange::UnsetOptions(keys.clone())
+            }
+            Alteration::SetLocation(text) => match &catalog.locations {
+                Some(locations) => {
+                    return locations.set_table_location(path.name.clone(), rules.admit(text).await?).await;
+                }
+                None if catalog.follows_hive() => {
+                    TableChange::SetLocation(spelled_for_hive(&rules.admit(text).await?, text))
+                }
+                None => bail!(
+                    Unsupported,
+                    "this catalog has no call that changes a location. Drop the table, and create it again."
+                ),
+            },
+        };
+        catalog.ddl()?.alter_table(&table.info, &change).await
+    }
+
+    /// Checks the options that the table would have after a change.
+    fn check_options_after(&self, table: &Table, change: impl FnOnce(&mut Options), context: &Context) -> Result<()> {
+        let mut info = table.info.clone();
+        change(&mut info.schema.options);
+        if table.catalog.locations.is_some() {
+            info.conventions = Conventions::of_embedded(&info.schema.options);
+            file_format(&info.schema.options)
+                .err()
+                .filter(|error| error.kind != Kind::Unsupported)
+                .map_or(Ok(()), Err)?;
+        }
+        self.check_layout(&info, context)
+    }
+}
+
+fn check_new_columns(table: &Table, columns: &[Column]) -> Result<()> {
+    let mut schema = table.info.schema.clone();
+    for column in columns {
+        if let Some(same) = schema.column_in_any_case(&column.name) {
+            bail!(AlreadyExists, "the table already has a column {}. Choose another name.", same.name);
+        }
+        schema.columns.push(column.clone());
+    }
+    Ok(())
+}
+
+fn check_changeable<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    match keys.find(|key| [SERDE_OPTION, BUCKETS_OPTION].contains(&key.as_str())) {
+        Some(key) => bail!(
+            Unsupported,
+            "{key} says how the table's files were written, so it cannot change. Create the table again."
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Gives options the names under which a table of Paimon has them, and adds what a template needs there.
+fn as_stored(table: &Table, mut options: Options) -> Result<Options> {
+    if table.catalog.follows_hive() {
+        return Ok(options);
+    }
+    check_changeable(options.keys())?;
+    if options.contains_key(TEMPLATE_OPTION) && table.catalog.locations.is_some() {
+        options.entry(KEEP_PATHS_OPTION.to_owned()).or_insert_with(|| "true".to_owned());
+    }
+    let Some(format) = table.info.option(FORMAT_OPTION).filter(|_| table.info.option(SERDE_OPTION).is_none()) else {
+        return Ok(options);
+    };
+    options.entry(FORMAT_OPTION.to_owned()).or_insert_with(|| format.to_owned());
+    normalize_format_options(options)
+}
