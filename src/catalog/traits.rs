@@ -11,8 +11,8 @@ use super::WriteOutcome;
 use crate::error::{Result, err};
 use crate::metrics::RequestCounters;
 use crate::model::{
-    Location, Partition, PartitionFilterHint, PartitionPage, TableChange, TableDefinition, TableInfo, TableName,
-    sort_by_name,
+    Column, Location, Partition, PartitionFilterHint, PartitionPage, TableChange, TableDefinition, TableInfo,
+    TableName, sort_by_name,
 };
 use crate::storage::StorageAccess;
 
@@ -107,6 +107,11 @@ pub trait DdlCatalog: Send + Sync {
 
     /// Creates a table that [`Self::plan_table`] has described.
     async fn create_table(&self, planned: &TableInfo) -> Result<()>;
+
+    /// Fails if [`Self::alter_table`] would refuse to add this column. It sends no request.
+    fn check_new_column(&self, _: &TableInfo, _: &Column) -> Result<()> {
+        Ok(())
+    }
 
     async fn alter_table(&self, _: &TableInfo, _: &TableChange) -> Result<()> {
         Err(err!(Unsupported, "lakemend cannot alter a table of this catalog. Use Spark, Flink or the like."))

@@ -31,8 +31,8 @@ impl Gateway {
     pub(super) async fn run_action(&self, client: &Client, action: &Action) -> Result<Option<Vec<u8>>> {
         Ok(Some(match action.r#type.as_str() {
             "CreatePreparedStatement" => {
-                let prepared =
-                    self.prepare(client, unpack::<ActionCreatePreparedStatementRequest>(&action.body)?.query).await?;
+                let query = unpack::<ActionCreatePreparedStatementRequest>(&action.body)?.query;
+                let prepared = Box::pin(self.prepare(client, query)).await?;
                 Any {
                     type_url: ActionCreatePreparedStatementResult::type_url().to_owned(),
                     value: prepared.encode_to_vec().into(),

@@ -1,7 +1,8 @@
 //! Keeps each client's `USE` and `SET`, by its login token or by a cookie.
 //!
-//! Most clients never change their session, so nothing is stored for them. They get a placeholder cookie, which only
-//! shows whether they send cookies back. The first change replaces it with a cookie that names a stored session.
+//! Most clients never change their session, so nothing is stored for them. Their cookie only reserves an id. The
+//! first change stores the session under that id, because a client may read the reply's cookie late or never. Replies
+//! then carry the bare id, which says that the session must exist.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,13 +20,18 @@ use crate::sql::Session;
 use crate::table::Principal;
 
 const COOKIE: &str = "arrow_flight_session_id";
+const RESERVED_PREFIX: &str = "new-";
+/// A cookie that reserves no id, which a client may hold from an older server.
 const NO_STATE: &str = "none";
 
 struct StoredSession {
     owner: String,
     used_at: Instant,
-    /// This becomes `None` when a login's session expires. The entry stays, so that its client gets an error.
+    /// This becomes `None` when the session expires.
     session: Option<Session>,
+    /// Whether the client's key does not show that it has a session. The entry then outlives the session, so that the
+    /// client gets an error.
+    is_implicit: bool,
     place: Allocation,
 }
 
@@ -51,8 +57,35 @@ enum Key {
     /// The client has sent neither a cookie nor a login token.
     None,
     UnusedCookie,
+    /// The client's session has this id, if it has one.
+    Reserved(String),
     Cookie(String),
     Login(String),
+}
+
+impl Key {
+    fn id(&self) -> Option<&String> {
+        match self {
+            Self::Reserved(id) | Self::Cookie(id) | Self::Login(id) => Some(id),
+            Self::None | Self::UnusedCookie => None,
+        }
+    }
+
+    fn is_implicit(&self) -> bool {
+        matches!(self, Self::Reserved(_) | Self::Login(_))
+    }
+
+    fn of_cookie(value: &str) -> Self {
+        match value.strip_prefix(RESERVED_PREFIX) {
+            Some(id) if uuid::Uuid::try_parse(id).is_ok() => Self::Reserved(id.to_owned()),
+            _ if value == NO_STATE => Self::UnusedCookie,
+            _ => Self::Cookie(value.to_owned()),
+        }
+    }
+}
+
+fn reserve_id() -> String {
+    format!("{RESERVED_PREFIX}{}", crate::secrets::random_id())
 }
 
 impl Client {
@@ -87,25 +120,22 @@ impl Sessions {
     }
 
     fn find(&self, key: &Key, caller: &Caller) -> Result<Option<Session>> {
-        let (Key::Cookie(id) | Key::Login(id)) = key else { return Ok(None) };
+        let Some(id) = key.id() else { return Ok(None) };
         match self.stored.lock().get_mut(id) {
-            Some(StoredSession { owner, used_at, session: Some(session), .. })
+            Some(StoredSession { owner, used_at, session: Some(session), is_implicit, .. })
                 if *owner == caller.id && used_at.elapsed() < self.idle_time =>
             {
-                *used_at = Instant::now();
+                (*used_at, *is_implicit) = (Instant::now(), key.is_implicit());
                 Ok(Some(session.clone()))
             }
-            None if matches!(key, Key::Login(_)) => Ok(None),
+            None if key.is_implicit() => Ok(None),
             // This is an error, because a fresh session would silently put the client in another database.
             _ => bail!(Unauthenticated, "the session has expired, or belongs to another server. Connect again."),
         }
     }
 
     pub fn save(&self, client: &Client, session: Session) -> Result<()> {
-        let id = match &client.key {
-            Key::Cookie(id) | Key::Login(id) => id.clone(),
-            Key::None | Key::UnusedCookie => crate::secrets::random_id(),
-        };
+        let id = client.key.id().cloned().unwrap_or_else(crate::secrets::random_id);
         let take = || self.quota.take(&client.caller.holder(), 1);
         let is_stored = self.stored.lock().contains_key(&id);
         if !is_stored && take().is_err() {
@@ -119,26 +149,26 @@ impl Sessions {
                 "{shortage} of sessions (limits.sessions = {limit}). Close some, or send a database header."
             )
         })?;
-        if matches!(client.key, Key::None | Key::UnusedCookie) {
+        if !matches!(client.key, Key::Cookie(_) | Key::Login(_)) {
             *client.cookie.lock() = Some(id.clone());
         }
-        let owner = client.caller.id.clone();
-        stored.insert(id, StoredSession { owner, used_at: Instant::now(), session: Some(session), place });
+        let (owner, is_implicit) = (client.caller.id.clone(), client.key.is_implicit());
+        stored.insert(id, StoredSession { owner, used_at: Instant::now(), session: Some(session), is_implicit, place });
         Ok(())
     }
 
     pub fn close(&self, client: &Client) {
-        if let Key::Cookie(id) | Key::Login(id) = &client.key {
+        if let Some(id) = client.key.id() {
             self.stored.lock().remove(id);
-            *client.cookie.lock() = Some(NO_STATE.to_owned());
+            *client.cookie.lock() = Some(reserve_id());
         }
     }
 
     pub fn sweep(&self) {
-        self.stored.lock().retain(|id, stored| {
+        self.stored.lock().retain(|_, stored| {
             let idle = stored.used_at.elapsed();
             stored.session.take_if(|_| idle >= self.idle_time);
-            stored.session.is_some() || (crate::auth::is_token_hash(id) && idle < self.login_lifetime)
+            stored.session.is_some() || (stored.is_implicit && idle < self.login_lifetime)
         });
     }
 }
@@ -161,12 +191,17 @@ impl Gateway {
             .map(|(_, value)| value.trim_matches('"'));
         let key = match (login, cookie) {
             (Some(login), _) => Key::Login(login),
-            (None, Some(NO_STATE)) => Key::UnusedCookie,
-            (None, Some(id)) => Key::Cookie(id.to_owned()),
+            (None, Some(value)) => Key::of_cookie(value),
             (None, None) => Key::None,
         };
+        let stored = self.sessions.find(&key, &caller)?;
+        let cookie = Mutex::new(match &key {
+            Key::None => Some(reserve_id()),
+            Key::Reserved(id) if stored.is_some() => Some(id.clone()),
+            _ => None,
+        });
         // The headers only give defaults, so a stored `USE` overrides them.
-        let mut session = self.sessions.find(&key, &caller)?.unwrap_or_else(|| self.engine.new_session());
+        let mut session = stored.unwrap_or_else(|| self.engine.new_session());
         if session.database.is_none() {
             if let Some(catalog) = header("catalog").filter(|_| session.catalog == self.engine.default_catalog) {
                 catalog.clone_into(&mut session.catalog);
@@ -175,7 +210,6 @@ impl Gateway {
         }
         let names = |list: &str| list.split(',').map(|name| name.trim().to_owned()).collect();
         session.listed_catalogs = header("catalogs").map(names);
-        let cookie = Mutex::new(matches!(key, Key::None).then(|| NO_STATE.to_owned()));
         Ok(Client {
             caller,
             session,

@@ -2,14 +2,13 @@
 
 use super::table_job::TableJob;
 use crate::error::Result;
-use crate::model::{Column, Partition, SkipReason, TableChange};
+use crate::model::{Partition, SkipReason, TableChange};
 use crate::partitions::OnNewColumns;
 use crate::partitions::new_columns::{ColumnDrift, declaration};
 use crate::partitions::probe::AbsenceChecker;
 use crate::partitions::report::{Action, Change};
 use crate::progress::Phase;
 use crate::table::Table;
-use crate::table::infer::declared_type;
 
 impl TableJob<'_> {
     /// Returns the table as it then is. The columns go first, because a new partition copies its table's, and because a
@@ -26,8 +25,7 @@ impl TableJob<'_> {
         let ColumnDrift { new, mut skipped, .. } = self.job.cancellation.or_cancelled(drift).await?;
         self.skipped.append(&mut skipped);
         let (mut columns, mut rows) = (Vec::new(), Vec::new());
-        for (found, partition) in new {
-            let column = Column::new(found.name, declared_type(&found.column_type, table.catalog.follows_hive()));
+        for (column, partition) in new {
             let declared = declaration(&column);
             if policy == OnNewColumns::Add {
                 rows.push(Change::of(partition, Some(declared)));

@@ -122,6 +122,14 @@ async fn repair(job: &mut TableJob<'_>, request: &RepairRequest, state: &Session
     let layout = table.info.managed_layout().map_err(Error::mark_refused)?;
     let options = request.options.for_table(&table.info.schema.options).map_err(Error::mark_refused)?;
     request.options.check_mode(request.mode).map_err(Error::mark_refused)?;
+    // The table's own option is an admin's consent. Without it, adding a column is DDL like any other.
+    if options.on_new_columns == OnNewColumns::Add
+        && !job.dry_run
+        && !OnNewColumns::is_allowed_by(&table.info.schema.options)
+    {
+        let allowed = job.job.context.principal.authorize(TableAction::Ddl);
+        allowed.map_err(|error| error.context("on_new_columns = 'add' changes the table's columns").mark_refused())?;
+    }
     if options.moves_from_elsewhere && !layout.conventions.stores_locations {
         let needs = "on_elsewhere = 'move' needs a catalog that stores each partition's location";
         return Err(err!(Invalid, "{needs}. In this one, partitions move with their table.").mark_refused());

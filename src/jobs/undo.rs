@@ -1,16 +1,21 @@
 //! Undoes a run: it registers what the run dropped, moves back what it moved, and unregisters what it added. It changes
 //! only the catalog.
 
+use std::collections::HashSet;
+
 use tracing::Instrument;
 
 use super::table_job::TableJob;
 use super::{Job, JobKind, PastRun};
 use crate::error::{Error, Result, bail, catching_panics, err};
+use crate::model::SkipReason;
 use crate::partitions::apply::ChangeKind;
-use crate::partitions::report::Report;
+use crate::partitions::report::{Change, Report};
 use crate::partitions::undo::{self, UndoPlan};
 use crate::progress::Phase;
-use crate::table::TableAction;
+use crate::table::locations::sharing_files;
+use crate::table::{Table, TableAction};
+use crate::text::printable;
 
 impl Job {
     pub async fn undo(&self, run_id: &str, dry_run: bool) -> Result<Vec<Report>> {
@@ -84,7 +89,9 @@ async fn undo_table(job: &mut TableJob<'_>, past: &PastRun) -> Result<()> {
     let registered = registered.map_err(|error| error.context("cannot list the registered partitions"))?;
     let touched = manager.history.touched_since(past).await?;
 
-    let UndoPlan { adds, moves, drops, skipped } = undo::plan(&table.info, made, &registered, &touched);
+    let mut plan = undo::plan(&table.info, made, &registered, &touched);
+    cancellation.or_cancelled(skip_taken_locations(&table, &mut plan, &touched)).await?;
+    let UndoPlan { adds, moves, drops, skipped } = plan;
     job.skipped = skipped;
     job.check_user_drop_limit(drops.len())?;
     context.progress.update(|progress| progress.planned += adds.len() + moves.len() + drops.len());
@@ -95,4 +102,26 @@ async fn undo_table(job: &mut TableJob<'_>, past: &PastRun) -> Result<()> {
     job.apply(&table, None, ChangeKind::Move, moves).await?;
     job.enter(Phase::Dropping);
     job.apply(&table, None, ChangeKind::Drop, drops).await
+}
+
+/// Leaves out the partitions whose old location a later run has given to another partition, as it does after a change of
+/// the path template. Their rows would show twice.
+async fn skip_taken_locations(table: &Table, plan: &mut UndoPlan, touched: &HashSet<String>) -> Result<()> {
+    if touched.is_empty() || (plan.adds.is_empty() && plan.moves.is_empty()) {
+        return Ok(());
+    }
+    let names: Vec<&str> = touched.iter().map(String::as_str).collect();
+    let later = table.catalog.partitions()?.partitions_named(&table.info, &names).await?;
+    for changes in [&mut plan.adds, &mut plan.moves] {
+        let owners = sharing_files(table, changes.iter().map(Change::partition).collect(), &later).await?;
+        for (change, owner) in std::mem::take(changes).into_iter().zip(owners) {
+            if let Some(owner) = owner {
+                let detail = format!("Its files now belong to partition {}, so it was left alone.", printable(&owner));
+                plan.skipped.push(Change::skipped(change.name, None, SkipReason::ChangedSince, detail));
+            } else {
+                changes.push(change);
+            }
+        }
+    }
+    Ok(())
 }

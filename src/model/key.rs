@@ -67,6 +67,18 @@ impl PartitionKey {
         })
     }
 
+    /// Returns whether [`Self::parse`] may round the text, because it is finer than the column's type.
+    pub fn may_round(&self, text: &str) -> bool {
+        let digits = match self.column_type {
+            ColumnType::Decimal { .. } if text.contains(['e', 'E']) => return true,
+            ColumnType::Decimal { scale, .. } => u64::from(scale),
+            ColumnType::Timestamp(digits) | ColumnType::TimestampTz(digits) => u64::from(digits),
+            _ => return false,
+        };
+        let fraction = text.split_once('.').map_or("", |(_, rest)| rest).chars().take_while(char::is_ascii_digit);
+        (0..).zip(fraction).any(|(at, digit)| at >= digits && digit != '0')
+    }
+
     pub fn null(&self) -> ScalarValue {
         ScalarValue::try_from(&self.arrow_type).unwrap_or(ScalarValue::Null)
     }

@@ -100,7 +100,7 @@ impl DiffBuilder<'_> {
     fn add_unregistered(&mut self, name: String) {
         let spellings = self.spellings.remove(&name);
         // Nearly every partition has one directory, spelled as its name, that nothing else uses.
-        if spellings.is_none() && !self.diff.owners.contains_key(&name) {
+        if spellings.is_none() && self.diff.owners.of(&name).is_none() {
             self.diff.new.push(Partition { name, metadata: None });
             return;
         }
@@ -158,7 +158,7 @@ impl DiffBuilder<'_> {
     fn without_owned(&mut self, name: &str, paths: Vec<String>) -> Vec<String> {
         let mut free = Vec::new();
         for path in paths {
-            match self.diff.owners.get(&path) {
+            match self.diff.owners.of(&path).filter(|owner| *owner != name) {
                 Some(owner) => {
                     let conflict = Conflict::Partition(owner.clone());
                     self.diff.duplicates.push(DuplicateDirectory { name: name.to_owned(), path, conflict });
@@ -222,7 +222,7 @@ mod tests {
             found.sort();
             let is_foreign = |path: &str, name: &str| DIRECTORIES.iter().any(|it| it.0 == path && it.1 != name);
             let foreign = registered.iter().filter(|(name, path)| is_foreign(path, name));
-            let owners: DirectoryOwners = foreign.map(|(name, path)| (path.clone(), name.clone())).collect();
+            let owners = DirectoryOwners(foreign.map(|(name, path)| (path.clone(), name.clone())).collect());
             let partitions = registered.iter().map(|(name, path)| partition_at(ROOT, name.clone(), path)).collect();
             let root = Location::parse(ROOT).unwrap();
             let listings = Listings { found, registered: partitions, expired: Vec::new(), listed: 0, owners, root_exists: true };

@@ -90,7 +90,8 @@ impl<'a> PartitionEditor<'a> {
     /// text has only one spelling.
     async fn in_any_spelling(&self, spec: &PartitionSpec) -> Result<Vec<Partition>> {
         let (layout, levels) = (&self.layout, self.layout.levels_of(spec)?);
-        if levels.iter().all(|(level, _)| layout.keys[*level].is_text()) {
+        let is_rounded = levels.iter().any(|(level, value)| layout.keys[*level].may_round(value));
+        if is_rounded || levels.iter().all(|(level, _)| layout.keys[*level].is_text()) {
             return Ok(Vec::new());
         }
         let mut wanted = vec![None; layout.keys.len()];

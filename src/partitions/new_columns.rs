@@ -6,8 +6,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::report::Change;
 use crate::error::{Error, Kind, Result};
+use crate::model::format::{FileFormat, RowSyntax};
 use crate::model::{Column, Layout, Partition, SkipReason};
-use crate::table::infer::{Difference, FileColumns, differences, merge_column, why_columns_have_no_names};
+use crate::table::infer::{
+    Difference, FileColumns, declared_type, differences, merge_column, why_columns_have_no_names,
+};
 use crate::table::{Table, TableStorage};
 use crate::text::{printable, sql_name};
 
@@ -58,7 +61,37 @@ impl ColumnDrift {
                 Err(error) => return Err(error),
             }
         }
+        drift.skip_unstorable(table);
         Ok(drift)
+    }
+
+    /// Declares the new columns, and reports those that the catalog cannot hold, which must not keep partitions out.
+    fn skip_unstorable(&mut self, table: &Table) {
+        let is_by_position =
+            matches!(&*table.info.format, FileFormat::Text(text) if !matches!(text.syntax, RowSyntax::Json(_)));
+        let mut has_gap = false;
+        for (found, partition) in std::mem::take(&mut self.new) {
+            let column = Column::new(found.name, declared_type(&found.column_type, table.catalog.follows_hive()));
+            let problem = if has_gap {
+                Some("it is read by position, and a column before it was not added.".to_owned())
+            } else if column.name.trim().is_empty() {
+                Some("it has no name.".to_owned())
+            } else {
+                table
+                    .catalog
+                    .ddl()
+                    .ok()
+                    .and_then(|ddl| ddl.check_new_column(&table.info, &column).err())
+                    .map(|it| it.message)
+            };
+            if let Some(problem) = problem {
+                has_gap = is_by_position;
+                let detail = format!("The new column '{}' cannot be added: {problem}", column.name);
+                self.skip(&partition, &column.name, SkipReason::ColumnConflict, printable(&detail).into_owned());
+            } else {
+                self.new.push((column, partition));
+            }
+        }
     }
 
     fn skip(&mut self, partition: &Partition, subject: &str, reason: SkipReason, detail: String) {

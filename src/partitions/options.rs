@@ -69,6 +69,11 @@ pub enum OnNewColumns {
 }
 
 impl OnNewColumns {
+    /// Returns whether a table's own options tell repairs to add columns.
+    pub fn is_allowed_by(table: &HashMap<String, String>) -> bool {
+        table.get(ON_NEW_COLUMNS).is_some_and(|value| matches!(Self::parse(ON_NEW_COLUMNS, value), Ok(Self::Add)))
+    }
+
     fn parse(key: &str, value: &str) -> Result<Self> {
         Ok(match value.trim().to_ascii_lowercase().as_str() {
             "ignore" => Self::Ignore,
@@ -171,7 +176,8 @@ impl RepairOptions {
     pub fn check_table(table: &HashMap<String, String>) -> Result<()> {
         let known =
             [MAX_DROPS, ON_BAD_ESCAPE, ON_NEW_COLUMNS, IGNORE, RETAIN_OPTION, TEMPLATE_OPTION, KEEP_PATHS_OPTION];
-        if let Some(key) = table.keys().find(|key| key.starts_with("repair.") && !known.contains(&key.as_str())) {
+        let is_ours = |key: &str| key.trim().to_ascii_lowercase().starts_with("repair.");
+        if let Some(key) = table.keys().find(|key| is_ours(key) && !known.contains(&key.as_str())) {
             bail!(Invalid, "unknown table option {key}. Those of repair are {}.", known.join(", "));
         }
         table.get(KEEP_PATHS_OPTION).map(|value| either(KEEP_PATHS_OPTION, value, "false", "true")).transpose()?;

@@ -41,6 +41,13 @@ impl UnboundPredicate {
             let keys: Vec<String> = layout.key_names().into_iter().map(sql_name).collect();
             Error::from(error).then(format!("WHERE may name only the partition columns: {}.", keys.join(", ")))
         })?;
+        let needs_rows = |expr: &Expr| {
+            use Expr::{AggregateFunction, Exists, InSubquery, ScalarSubquery, WindowFunction};
+            Ok(matches!(expr, AggregateFunction(_) | WindowFunction(_) | ScalarSubquery(_) | Exists(_) | InSubquery(_)))
+        };
+        if planned.exists(needs_rows)? {
+            bail!(Invalid, "the condition is tested on one partition at a time. Leave out aggregates and subqueries.");
+        }
         Ok((planned.infer_placeholder_types(&schema)?.0, schema))
     }
 

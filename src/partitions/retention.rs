@@ -1,11 +1,14 @@
 //! Decides which partitions a table's `repair.retain` has expired.
 
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::Dialect;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{self as logical, ExprSchemable};
 use datafusion::sql::sqlparser::ast::Expr;
 
 use super::UnboundPredicate;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, err};
 use crate::model::{KeyValues, Layout, Options, Partition, PartitionPredicate};
 
 pub const RETAIN_OPTION: &str = "repair.retain";
@@ -29,6 +32,8 @@ impl Retention {
             if !kept.bind(layout, state)?.mentions_a_key() {
                 bail!(Invalid, "it is the same for every partition. Compare a key, as in dt >= '2026-01-01'.");
             }
+            let (planned, schema) = kept.plan(layout, state)?;
+            check_numbers(&planned, &schema)?;
             let predicate = Expr::IsFalse(Box::new(Expr::Nested(Box::new(kept.predicate))));
             Ok(Self { expired: UnboundPredicate { predicate, parameters: Vec::new() }.bind(layout, state)? })
         };
@@ -52,4 +57,39 @@ impl Retention {
         let mut answers = answers.into_iter();
         Ok(partitions.extract_if(.., |_| answers.next() == Some(true)).collect())
     }
+}
+
+/// Refuses to compare a number with a date or with text. DataFusion would take 20260601 for the days since 1970, and
+/// every partition would be older than that.
+fn check_numbers(predicate: &logical::Expr, schema: &DFSchema) -> Result<()> {
+    predicate.apply(|expr| {
+        let compared: Vec<&logical::Expr> = match expr {
+            logical::Expr::BinaryExpr(it)
+                if !it.op.is_numerical_operators() && it.op != logical::Operator::StringConcat =>
+            {
+                vec![&it.left, &it.right]
+            }
+            logical::Expr::Between(it) => vec![&it.expr, &it.low, &it.high],
+            logical::Expr::InList(it) => it.list.iter().chain([&*it.expr]).collect(),
+            _ => Vec::new(),
+        };
+        let (mut has_number, mut other) = (false, None);
+        for side in compared {
+            let data_type = side.get_type(schema)?;
+            has_number |= data_type.is_numeric();
+            // Text in quotes is read as the number that it spells.
+            let is_text = data_type.is_string() && side.as_literal().is_none();
+            other = other.or((is_text || data_type.is_temporal()).then_some(side));
+        }
+        match other.filter(|_| has_number) {
+            Some(other) => Err(err!(
+                Invalid,
+                "it compares {} with a number. Put the value in quotes, as in '2026-06-01', or use CAST.",
+                other.human_display()
+            )
+            .into()),
+            None => Ok(TreeNodeRecursion::Continue),
+        }
+    })?;
+    Ok(())
 }

@@ -52,6 +52,12 @@ impl Comparison {
                 "{name} is a {}, and is not compared as a number. Put {text} in quotes if that is meant.",
                 key.column_type
             ),
+            Some(text) if key.may_round(text) => bail!(
+                Invalid,
+                "{} would be rounded to the type of {name}, {}. Write a value of that type, with no exponent.",
+                printable(text),
+                key.column_type
+            ),
             Some(text) => {
                 let is_day_count = key.column_type == crate::model::ColumnType::Date && text.parse::<i64>().is_ok();
                 let typed = key.parse(text).filter(|_| !is_day_count);

@@ -6,10 +6,12 @@ use super::{Context, Engine};
 use crate::catalog::paimon::{BUCKETS_OPTION, SERDE_OPTION, file_format, normalize_format_options};
 use crate::error::{Kind, Result, bail};
 use crate::model::{
-    Column, Conventions, FORMAT_OPTION, KEEP_PATHS_OPTION, Options, TEMPLATE_OPTION, TableChange, TablePath,
+    Column, Conventions, FORMAT_OPTION, KEEP_PATHS_OPTION, Location, Options, Partition, PartitionFilterHint, PathKind,
+    RelativeLocation, TEMPLATE_OPTION, TableChange, TablePath,
 };
 use crate::table::locations::{LocationRules, spelled_for_hive};
 use crate::table::{Table, TableAction};
+use crate::text::printable;
 
 impl Engine {
     pub(super) async fn alter_table(
@@ -30,6 +32,9 @@ impl Engine {
             Alteration::SetOptions(given) => {
                 let options = as_stored(&table, self.checked_options(catalog, given, rules).await?)?;
                 self.check_options_after(&table, |all| all.extend(options.clone()), context)?;
+                if options.contains_key(TEMPLATE_OPTION) {
+                    check_registered_depths(&table, &options).await?;
+                }
                 TableChange::SetOptions(options.into_iter().collect())
             }
             Alteration::UnsetOptions { keys, if_exists } => {
@@ -76,6 +81,37 @@ impl Engine {
         }
         self.check_layout(&info, context)
     }
+}
+
+/// Refuses a template that would split or join registered partitions. A repair with a `WHERE` does not see those that
+/// are out of its scope, and would register their files again.
+async fn check_registered_depths(table: &Table, options: &Options) -> Result<()> {
+    let mut info = table.info.clone();
+    info.schema.options.extend(options.clone());
+    if table.catalog.locations.is_some() {
+        info.conventions = Conventions::of_embedded(&info.schema.options);
+    }
+    let (layout, root) = (info.templated_layout()?, Location::parse(&info.location)?);
+    let Some(template) = &layout.template else { return Ok(()) };
+    let check = |partition: &Partition| {
+        let RelativeLocation::Inside(path) = root.relative(&info.location_of(partition)) else { return Ok(()) };
+        let directory = path.split('/').take(layout.depth()).collect::<Vec<_>>().join("/");
+        if !path.is_empty()
+            && path.split('/').count() != layout.depth()
+            && matches!(layout.classify_path(template, &directory), PathKind::Usable(_))
+            && layout.name_of_path(&directory) != partition.name
+        {
+            bail!(
+                Refused,
+                "the partition {} is at {}, whose files this template would register again under other values. Drop \
+                 such partitions first, which deletes no file, and repair the table afterwards.",
+                printable(&partition.name),
+                printable(&path)
+            );
+        }
+        Ok(())
+    };
+    table.read_partitions(&PartitionFilterHint::default(), |page| page.partitions.iter().try_for_each(&check)).await
 }
 
 fn check_new_columns(table: &Table, columns: &[Column]) -> Result<()> {

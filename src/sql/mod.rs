@@ -11,6 +11,7 @@ mod guards;
 mod information_schema;
 mod insert;
 mod lanes;
+mod letter_case;
 mod parse;
 mod plan;
 mod resolve;

@@ -64,11 +64,16 @@ impl Engine {
 
     pub(super) async fn plan_sql(&self, statement: ast::Statement, context: &Context) -> Result<LogicalPlan> {
         let is_trivial = super::parse::is_trivial(&statement);
-        let (statement, mut state) = (DataFusionStatement::Statement(Box::new(statement)), self.state(context)?);
+        let (mut statement, mut state) = (DataFusionStatement::Statement(Box::new(statement)), self.state(context)?);
         let references = state.resolve_table_references(&statement)?;
-        self.resolve(&mut state, &references, context).await?;
+        let columns = self.resolve(&mut state, &references, context).await?;
         // The tables are loaded, so planning does no I/O. It may take long, as it evaluates a table function's arguments.
-        let plan = async move { Ok(state.statement_to_plan(statement).await?) };
+        let plan = async move {
+            if let DataFusionStatement::Statement(statement) = &mut statement {
+                columns.respell(statement);
+            }
+            Ok(state.statement_to_plan(statement).await?)
+        };
         let plan = if is_trivial || is_query_thread() {
             plan.await?
         } else {

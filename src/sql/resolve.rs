@@ -14,18 +14,19 @@ use datafusion::catalog::{
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 
+use super::letter_case::ColumnNames;
 use super::{Context, Engine};
 use crate::error::Result;
 use crate::model::{Name, Namespace};
 
 impl Engine {
-    /// Registers the tables that `references` name in `state`.
+    /// Registers the tables that `references` name in `state`, and returns the names of their columns.
     pub(super) async fn resolve(
         &self,
         state: &mut SessionState,
         references: &[TableReference],
         context: &Context,
-    ) -> Result<()> {
+    ) -> Result<ColumnNames> {
         let (browser, catalogs) = (self.browser_for(context), MemoryCatalogProviderList::new());
         // DataFusion looks a table up as the statement spells it.
         let as_written = Namespace { caseless: Arc::default(), ..context.session.namespace() };
@@ -35,18 +36,20 @@ impl Engine {
             let name = Name(reference.to_vec());
             paths.insert((as_written.table(&name)?, context.session.table(&name)?, is_function));
         }
+        let (mut columns, caseless) = (ColumnNames::default(), context.session.namespace().caseless);
         for (path, in_catalog, is_function) in paths {
-            match browser.provider(&in_catalog).await {
+            let provider = match browser.provider(&in_catalog).await {
                 // The name may be that of a table function, so it need not exist as a table.
-                Err(_) if is_function => {}
-                provider => drop(
-                    database_in(&catalogs, &path.catalog, &path.name.database)?
-                        .register_table(path.name.table, provider?),
-                ),
+                Err(_) if is_function => continue,
+                provider => provider?,
+            };
+            if !caseless.is_empty() {
+                columns.add(&provider.schema(), caseless.contains(&path.catalog));
             }
+            database_in(&catalogs, &path.catalog, &path.name.database)?.register_table(path.name.table, provider)?;
         }
         state.register_catalog_list(Arc::new(catalogs));
-        Ok(())
+        Ok(columns)
     }
 }
 

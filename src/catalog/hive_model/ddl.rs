@@ -36,6 +36,10 @@ impl<S: HiveApi> DdlCatalog for HiveModel<S> {
         self.service.create_table(record_of(planned)?).await
     }
 
+    fn check_new_column(&self, table: &TableInfo, column: &Column) -> Result<()> {
+        add_column(&mut record_of(table)?.clone(), column)
+    }
+
     async fn alter_table(&self, table: &TableInfo, change: &TableChange) -> Result<()> {
         let edit = |record: &mut TableRecord| {
             if record.created != table.id {

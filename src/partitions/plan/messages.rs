@@ -92,7 +92,7 @@ pub fn why_duplicate(layout: &Layout, duplicate: &DuplicateDirectory) -> Option<
     let detail = match &duplicate.conflict {
         Conflict::Partition(owner) if layout.row(owner) == layout.row(&duplicate.name) => return None,
         Conflict::Partition(owner) => format!(
-            "It is the location of partition {}, so adding it would show its rows twice. If those values are wrong, \
+            "It shares files with the location of partition {}, so adding it would show its rows twice. If those values are wrong, \
              drop that partition and repair again.",
             printable(owner)
         ),

@@ -25,7 +25,7 @@ pub fn select(diff: &mut Diff, root_text: &str, probes: &Probes, from_anywhere: 
         let conflict = if probes.target_has_versions.contains(name) {
             Some(Conflict::Version(partition.location_under(root_text)))
         } else {
-            diff.owners.get(path).cloned().map(Conflict::Partition)
+            diff.owners.of(path).filter(|owner| *owner != name).cloned().map(Conflict::Partition)
         };
         match conflict {
             Some(conflict) => refused.push(DuplicateDirectory { name: name.clone(), path: path.clone(), conflict }),

@@ -27,7 +27,7 @@ impl StrayFiles<'_> {
             RelativeLocation::Inside(path) => Some(path),
             RelativeLocation::Outside(_) | RelativeLocation::Unknown => None,
         });
-        let locations: HashSet<String> = stored.chain(owners.keys().cloned()).collect();
+        let locations: HashSet<String> = stored.chain(owners.directories().cloned()).collect();
         let is_registered =
             |path: &str| locations.contains(path) || leads_to_any(registered, &self.layout.name_of_path(path));
 

@@ -1,17 +1,19 @@
 //! Lists a table's directories and its registered partitions, concurrently and to the end.
 
 mod collector;
+mod owners;
 mod templated;
 #[cfg(test)]
 mod walk_tests;
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use collector::PartitionCollector;
 pub use collector::{FoundDirectories, Spellings};
 use futures::future::try_join_all;
+pub use owners::DirectoryOwners;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -20,15 +22,12 @@ use super::Retention;
 use crate::error::Result;
 use crate::model::{
     DirectoryKind, KeyValues, Layout, Location, Partition, PartitionFilterHint, PartitionPage, PartitionPredicate,
-    RelativeLocation, SkipReason, sort_by_name,
+    SkipReason, sort_by_name,
 };
 use crate::progress::Progress;
 use crate::storage::walk::{HintSource, WalkVisitor, level_of, walk};
 use crate::storage::{Presence, Store};
 use crate::table::Table;
-
-/// Maps each directory that is the location of a partition with other values to that partition's name.
-pub type DirectoryOwners = HashMap<String, String>;
 
 /// Finds a table's directories by walking its storage.
 pub struct StorageSource<'a> {
@@ -111,7 +110,7 @@ impl StorageSource<'_> {
         };
         if !is_whole && found.spellings.iter().any(may_be_taken) {
             let note = |page: PartitionPage| {
-                note_owners(self.root, self.layout, &page.partitions, &mut owners);
+                owners.note(self.root, self.layout, &page.partitions);
                 Ok(())
             };
             self.table.read_partitions(&PartitionFilterHint::default(), note).await?;
@@ -214,17 +213,6 @@ pub fn leads_to_any(partitions: &[Partition], name: &str) -> bool {
         || first_from(&above).is_some_and(|first| first.starts_with(&above))
 }
 
-fn note_owners(root: &Location, layout: &Layout, partitions: &[Partition], owners: &mut DirectoryOwners) {
-    for partition in partitions {
-        if let Some(RelativeLocation::Inside(path)) = partition.location().map(|text| root.relative(text)) {
-            let directory = path.split('/').take(layout.depth()).collect::<Vec<_>>().join("/");
-            if layout.name_of_path(&directory) != partition.name {
-                owners.insert(directory, partition.name.clone());
-            }
-        }
-    }
-}
-
 async fn list_catalog(
     table: Table,
     root: Location,
@@ -235,7 +223,7 @@ async fn list_catalog(
 ) -> Result<Listed> {
     let mut listed = Listed::default();
     let read = table.read_partitions(&wanted, |mut page| {
-        note_owners(&root, &layout, &page.partitions, &mut listed.owners);
+        listed.owners.note(&root, &layout, &page.partitions);
         listed.count += page.partitions.len() + page.malformed.len();
         for spec in &page.malformed {
             tracing::warn!(table = ?table.name().to_string(), ?spec, "a registration lacks the table's keys, and is left alone");

@@ -38,7 +38,7 @@ impl TypeParser<'_> {
             _ if self.parser.eat("TIMESTAMP WITH LOCAL TIME ZONE") => {
                 return Ok(DataType::Timestamp(None, TimezoneInfo::WithTimeZone));
             }
-            _ => return Ok(self.parser.inner.parse_data_type()?),
+            _ => return self.simple_type(),
         };
         self.parser.inner.advance_token();
         self.parser.inner.advance_token();
@@ -65,6 +65,15 @@ impl TypeParser<'_> {
             }
         }
         Ok(nested)
+    }
+
+    /// Spark 4 prints a collation after every text type. Its default one compares bytes, as lakemend does.
+    fn simple_type(&mut self) -> Result<DataType> {
+        let data_type = self.parser.inner.parse_data_type()?;
+        if self.parser.eat("COLLATE") && !self.parser.eat("UTF8_BINARY") {
+            bail!(Unsupported, "COLLATE can only be UTF8_BINARY. Leave it out.");
+        }
+        Ok(data_type)
     }
 
     fn field(&mut self) -> Result<StructField> {

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use crate::error::{Error, Result, bail, err};
+use crate::error::{Error, Kind, Result, bail, err};
 use crate::extension::grammar::{Parser, fold};
 use crate::model::{Buckets, FORMAT_OPTION, Name, PATH_OPTION};
 use crate::sql::statement::{Ddl, NewTable, Statement};
@@ -29,7 +29,7 @@ struct HiveSyntax;
 
 /// Parses as Hive's DDL a text that has failed with `error` as standard SQL. The two differ in what a backslash means.
 pub fn parse_as_hive(text: &str, nesting: usize, error: Error) -> Result<(Statement, Parser)> {
-    let is_hives = error.source_as::<HiveSyntax>().is_some();
+    let (is_hives, has_escaped_quote) = (error.source_as::<HiveSyntax>().is_some(), text.contains(r"\'"));
     let mut is_table = false;
     let parsed = Parser::for_hive(text, nesting).and_then(|mut parser| {
         let statement = parser.only_statement(|parser| {
@@ -39,8 +39,9 @@ pub fn parse_as_hive(text: &str, nesting: usize, error: Error) -> Result<(Statem
         })?;
         Ok((statement, parser))
     });
-    parsed
-        .map_err(|own| if is_hives || (is_table && own.kind == crate::error::Kind::Unsupported) { own } else { error })
+    parsed.map_err(|own| {
+        if is_hives || (is_table && (has_escaped_quote || own.kind == Kind::Unsupported)) { own } else { error }
+    })
 }
 
 impl Parser {

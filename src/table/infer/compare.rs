@@ -62,6 +62,16 @@ pub fn differences(table: &TableSchema, file: &FileColumns) -> Vec<Difference> {
                     file.location
                 ))];
             }
+            Some(at) if file.is_by_position() && !is_header_of(&column.name, &known[at].name) => {
+                return vec![conflict(format!(
+                    "{} has {} as field {}, where the table has {}. CSV is read by position, so queries take the one for \
+                     the other.",
+                    file.location,
+                    column.name,
+                    at + 1,
+                    known[at].name
+                ))];
+            }
             Some(at) => {
                 let Column { name, column_type, .. } = &known[at];
                 if !fits(&column.column_type, column_type, file.typing, name, &mut found) {
@@ -86,6 +96,13 @@ pub fn differences(table: &TableSchema, file: &FileColumns) -> Vec<Difference> {
     found
 }
 
+/// Returns whether a field of a header can stand for a column, as `Order ID` does for `order_id`.
+fn is_header_of(field: &str, column: &str) -> bool {
+    let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let in_file = column.strip_suffix(super::IN_FILE_SUFFIX).unwrap_or(column);
+    field.is_empty() || [column, in_file].iter().any(|name| letters(name) == letters(field))
+}
+
 /// A file of CSV may repeat a partition key, and that field needs a column too, because it takes up a position.
 fn free_name(table: &TableSchema, name: String) -> String {
     if table.column_in_any_case(&name).is_some() { format!("{name}{}", super::IN_FILE_SUFFIX) } else { name }
@@ -101,6 +118,7 @@ fn fits(stored: &ColumnType, declared: &ColumnType, typing: Typing, path: &str, 
     };
     match (stored, declared) {
         _ if Untyped::NoValues.is(stored) => true,
+        _ if Untyped::LongIntegers.is(stored) => fits(&BigInt, declared, typing, path, found),
         (Array(stored), Array(declared)) => inner(stored, declared, path),
         (Map { key: a, value: v }, Map { key: b, value: w }) => inner(a, b, path) && inner(v, w, path),
         (Struct(stored), Struct(declared)) => stored.iter().all(|field| {

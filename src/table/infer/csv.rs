@@ -4,13 +4,15 @@ use chrono::{NaiveDate, NaiveDateTime};
 use csv::{ReaderBuilder, StringRecord};
 
 use super::files::{Expected, FileColumns};
-use super::types::{Typing, Untyped, merge_column, merged};
+use super::types::{Typing, Untyped, merge_column, merged, of_number};
 use crate::error::{Result, bail, err};
 use crate::model::{Column, ColumnType};
 use crate::table::formats::COMMON_SEPARATORS;
 use crate::text::printable;
 
 const HIVE_NULL_TEXT: &str = r"\N";
+/// What writers put in place of a missing value.
+const NULL_WORDS: [&str; 10] = ["null", "na", "n/a", "#n/a", "<na>", "nan", "none", "nil", "-", "?"];
 
 /// How one file is written.
 #[derive(Debug, Clone, Copy)]
@@ -24,19 +26,18 @@ pub struct CsvStyle {
 fn type_of(text: &str) -> ColumnType {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let is_padded = matches!(digits.as_bytes(), [b'0', b'0'..=b'9', ..]);
+    // An identifier such as `12e3` is not taken for a number.
+    let is_number = digits.starts_with(|c: char| c.is_ascii_digit())
+        && (digits.bytes().all(|byte| byte.is_ascii_digit()) || digits.contains(['.', '+', '-']))
+        && text.parse::<f64>().is_ok();
     let is_time =
         |format: &str| text.as_bytes().get(10).is_some() && NaiveDateTime::parse_from_str(text, format).is_ok();
     if text.is_empty() || text == HIVE_NULL_TEXT {
         Untyped::NoValues.into()
     } else if ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
         ColumnType::Boolean
-    } else if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        if is_padded || text.parse::<i64>().is_err() { Untyped::Digits.into() } else { ColumnType::BigInt }
-    } else if digits.starts_with(|c: char| c.is_ascii_digit())
-        && digits.contains(['.', '+', '-'])
-        && text.parse::<f64>().is_ok()
-    {
-        if is_padded { Untyped::Digits.into() } else { ColumnType::Double }
+    } else if is_number {
+        if is_padded { Untyped::Digits.into() } else { of_number(text) }
     } else if text.len() == 10 && NaiveDate::parse_from_str(text, "%Y-%m-%d").is_ok() {
         ColumnType::Date
     } else if text.len() <= 26 && (is_time("%Y-%m-%d %H:%M:%S%.f") || is_time("%Y-%m-%dT%H:%M:%S%.f")) {
@@ -107,17 +108,18 @@ fn is_text(column_type: &ColumnType) -> bool {
 
 /// Returns whether the files start with a header, and whether their contents show that.
 fn finds_header(files: &[FileColumns]) -> (bool, bool) {
+    let is_name = |text: &str| {
+        type_of(text) == ColumnType::STRING && !NULL_WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
+    };
     // pandas leaves the name of its index empty.
     let could_be_names = |file: &FileColumns| {
         let mut names = file.columns.iter().enumerate().filter(|(at, it)| *at > 0 || !it.name.is_empty());
-        names.all(|(_, column)| type_of(&column.name) == ColumnType::STRING)
+        names.all(|(_, column)| is_name(&column.name))
     };
-    // A name such as `2025` is a number too, so one name over values of another type is enough.
-    let shows_names = |file: &FileColumns| {
-        file.columns.iter().any(|it| !is_text(&it.column_type) && type_of(&it.name) == ColumnType::STRING)
-    };
+    // A name such as `2025` is a number too, so one name over values of another type is enough, though not certain.
+    let shows_names = |file: &FileColumns| file.columns.iter().any(|it| !is_text(&it.column_type) && is_name(&it.name));
     if files.iter().any(shows_names) {
-        return (true, true);
+        return (true, files.iter().all(could_be_names));
     }
     if !files.iter().all(could_be_names) {
         return (false, true);

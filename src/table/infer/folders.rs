@@ -12,6 +12,15 @@ use crate::storage::{ListRequest, Store, is_data_file};
 const MAX_DIRECTORIES: usize = 1000;
 const MAX_PAGES: usize = 5;
 const MAX_DEPTH: usize = 16;
+/// The folders in which Firehose keeps the records that it could not deliver, beside the others.
+const FIREHOSE_FAILURES: [&str; 6] = [
+    "processing-failed",
+    "format-conversion-failed",
+    "elasticsearch-failed",
+    "AmazonOpenSearchService-failed",
+    "splunk-failed",
+    "http-endpoint-failed",
+];
 pub const DATE_KEY: &str = "dt";
 
 /// What the names at one level of directories are.
@@ -63,6 +72,8 @@ async fn check_plain(store: &dyn Store, directory: &str, names: &[String]) -> Re
         "a Delta"
     } else if has(".hoodie") {
         "a Hudi"
+    } else if has("_spark_metadata") {
+        "a Spark streaming"
     } else if has("schema") && has("snapshot") {
         "a Paimon"
     } else if names.iter().any(is_delta) {
@@ -129,9 +140,10 @@ fn next_level(above: &[Level], Entries { directories, files }: Entries) -> Optio
         names.sort_by_key(|name| name.split('=').next().is_some_and(|key| key.contains(char::is_uppercase)));
         return Some((Level::Key(names[0].split('=').next()?.to_owned()), names));
     }
-    // Firehose keeps the records that it could not deliver beside the others.
-    let mut names: Vec<String> =
-        directories.into_iter().filter(|it| !it.starts_with(['_', '.']) && !it.ends_with("-failed")).collect();
+    let mut names: Vec<String> = directories
+        .into_iter()
+        .filter(|it| !it.starts_with(['_', '.']) && !FIREHOSE_FAILURES.contains(&it.as_str()))
+        .collect();
     if let Some(level) = names.iter().find_map(|name| time_level(above, name)) {
         let fits = |name: &String| time_level(above, name).as_ref() == Some(&level);
         if names.iter().all(|name| fits(name) || !is_number(name)) {

@@ -1,11 +1,14 @@
 //! Infers columns from lines of JSON.
 
+use std::collections::HashMap;
+
 use serde_json::value::RawValue;
 
-use super::types::{MAX_JSON_FIELDS, Typing, Untyped, merge_column, merged, position_of};
+use super::types::{MAX_JSON_FIELDS, Typing, Untyped, merge_column, merged, of_number, position_of};
 use crate::error::{Result, bail, err};
 use crate::model::{Column, ColumnType};
 use crate::table::formats::json_members;
+use crate::text::printable;
 
 /// A value that is nested deeper than this is kept as its text.
 const MAX_DEPTH: usize = 12;
@@ -17,7 +20,12 @@ pub fn columns(lines: &str) -> Result<Vec<Column>> {
         let Some(members) = json_members(line) else {
             bail!(Refused, "it is not JSON with one whole object on each line");
         };
+        let mut spellings = HashMap::new();
         for (key, value) in members {
+            if let Some(other) = spellings.insert(key.to_lowercase(), key.clone()).filter(|other| *other != key) {
+                let (other, key) = (printable(&other), printable(&key));
+                bail!(Refused, "an object has the keys '{other}' and '{key}', and one column cannot hold both");
+            }
             let column = Column::new(key, type_of(value, MAX_DEPTH));
             match position_of(&columns, &column.name) {
                 Some(at) => {
@@ -37,9 +45,7 @@ fn type_of(raw: &str, depth: usize) -> ColumnType {
         Some(b't' | b'f') => ColumnType::Boolean,
         Some(b'n') => Untyped::NoValues.into(),
         Some(b'[' | b'{') => nested_type(raw, depth).unwrap_or_else(|| Untyped::Json.into()),
-        _ if raw.parse::<i64>().is_ok() => ColumnType::BigInt,
-        _ if raw.contains(['.', 'e', 'E']) => ColumnType::Double,
-        _ => Untyped::Digits.into(),
+        _ => of_number(raw),
     }
 }
 

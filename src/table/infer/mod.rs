@@ -203,7 +203,7 @@ impl Inference<'_> {
                 .push("Its first lines look like rows, so its columns are named col0, col1 and so on.".to_owned());
         } else if !is_certain {
             inferred.notes.push(
-                "All its values are text, and the first line was taken for a header. Check that it is one.".to_owned(),
+                "Its first line was taken for a header, and could also be a row. Check that it is a header.".to_owned(),
             );
         }
         let mut options = vec![

@@ -14,12 +14,14 @@ pub enum Typing {
     Csv,
 }
 
-/// What a sample can show of a column short of its type. Each of these is declared as text.
+/// What a sample can show of a column short of its type. These are declared as text, unless they say otherwise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Untyped {
     NoValues,
     /// The values are numbers that no numeric type would keep, such as `007`.
     Digits,
+    /// The values are integers, and DOUBLE would not keep them all. They are declared as BIGINT.
+    LongIntegers,
     /// The values are JSON that no one type describes.
     Json,
 }
@@ -29,6 +31,7 @@ impl Untyped {
         match self {
             Self::NoValues => "NULL",
             Self::Digits => "digits",
+            Self::LongIntegers => "BIGINT",
             Self::Json => "JSON",
         }
     }
@@ -66,6 +69,34 @@ pub fn of_stored(stored: &DataType) -> Result<ColumnType> {
     })
 }
 
+/// Returns the type that keeps every digit of a number in text.
+pub fn of_number(text: &str) -> ColumnType {
+    fn significant(text: &str) -> String {
+        let digits: String =
+            text.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit).collect();
+        digits.trim_matches('0').to_owned()
+    }
+    if let Ok(integer) = text.parse::<i64>() {
+        return if integer.unsigned_abs() > 1 << f64::MANTISSA_DIGITS {
+            Untyped::LongIntegers.into()
+        } else {
+            ColumnType::BigInt
+        };
+    }
+    let digits = significant(text);
+    // A writer prints a double either with the fewest digits that identify it, or with a fixed number of them.
+    let is_kept = |value: f64| {
+        digits.len() <= 40
+            && (significant(&format!("{value:e}")) == digits
+                || significant(&format!("{value:.*e}", digits.len().saturating_sub(1))) == digits)
+    };
+    if text.contains(['.', 'e', 'E']) && text.parse().is_ok_and(is_kept) {
+        ColumnType::Double
+    } else {
+        Untyped::Digits.into()
+    }
+}
+
 pub fn integer_rank(column_type: &ColumnType) -> Option<usize> {
     [ColumnType::TinyInt, ColumnType::SmallInt, ColumnType::Int, ColumnType::BigInt]
         .iter()
@@ -79,13 +110,15 @@ pub fn merged(left: &ColumnType, right: &ColumnType, typing: Typing) -> Option<C
     let inner = |left: &Column, right: &Column| {
         merged(&left.column_type, &right.column_type, typing).or((typing == Typing::Json).then(|| Untyped::Json.into()))
     };
-    let is_number = |it: &ColumnType| matches!(it, BigInt | Double) || Untyped::Digits.is(it);
+    let is_number =
+        |it: &ColumnType| matches!(it, BigInt | Double) || Untyped::Digits.is(it) || Untyped::LongIntegers.is(it);
     Some(match (left, right) {
         _ if left == right || Untyped::NoValues.is(right) || Untyped::Json.is(left) => left.clone(),
         _ if Untyped::NoValues.is(left) || Untyped::Json.is(right) => right.clone(),
         _ if integer_rank(left).zip(integer_rank(right)).is_some() => {
             std::cmp::max_by_key(left, right, |it| integer_rank(it)).clone()
         }
+        (BigInt, long) | (long, BigInt) if Untyped::LongIntegers.is(long) => long.clone(),
         (Float, Double) | (Double, Float) => Double,
         (BigInt, Double) | (Double, BigInt) if typing != Typing::Schema => Double,
         _ if typing != Typing::Schema && is_number(left) && is_number(right) => Untyped::Digits.into(),
@@ -137,6 +170,7 @@ pub fn merge_column(known: &mut Column, other: &Column, typing: Typing) -> Resul
 pub fn declared_type(inferred: &ColumnType, follows_hive: bool) -> ColumnType {
     let of = |column: &Column| declared_type(&column.column_type, follows_hive);
     match inferred {
+        _ if Untyped::LongIntegers.is(inferred) => ColumnType::BigInt,
         ColumnType::Other { arrow: DataType::Null, .. } => ColumnType::STRING,
         ColumnType::TimestampTz(digits) if follows_hive => ColumnType::Timestamp(*digits),
         ColumnType::Array(element) => ColumnType::array(of(element)),

@@ -8,8 +8,10 @@ use tokio::task::spawn_blocking;
 
 use crate::catalog::{Catalog, StoredLocation};
 use crate::error::{Error, Kind, Result};
-use crate::model::{Location, PartitionFilterHint, RelativeLocation, Scheme, TableName, TablePath, partition_name};
-use crate::table::{Lake, Principal};
+use crate::model::{
+    Location, Partition, PartitionFilterHint, RelativeLocation, Scheme, TableName, TablePath, partition_name,
+};
+use crate::table::{Lake, Principal, Table};
 
 /// The table or partition that a directory belongs to.
 #[derive(Debug, Clone)]
@@ -67,6 +69,21 @@ impl LocationIndex {
         let claims = above.into_iter().chain(below.map(|(_, claims)| claims)).flatten();
         claims.filter(move |(other, _)| other.is_none() || account.is_none() || *other == account).map(|(_, it)| it)
     }
+}
+
+/// Returns, for each of a table's `wanted` partitions, the name of one of the `others` that it would share files with.
+pub async fn sharing_files(table: &Table, wanted: Vec<Partition>, others: &[Partition]) -> Result<Vec<Option<String>>> {
+    let claim =
+        |it: &Partition| (table.info.location_of(it), Owner { table: table.path(), partition: Some(it.name.clone()) });
+    let index = LocationIndex::of(others.iter().map(claim).collect()).await?;
+    let root = table.info.location.clone();
+    let other_than = move |partition: Partition| {
+        let location = Location::parse(&partition.location_under(&root)).ok()?;
+        let location = location.resolved().unwrap_or(location);
+        let mut names = index.overlapping(&location).filter_map(|owner| owner.partition.as_ref());
+        names.find(|name| **name != partition.name).cloned()
+    };
+    Ok(spawn_blocking(move || wanted.into_iter().map(other_than).collect()).await?)
 }
 
 /// Returns a key that all spellings of a directory share, and the Azure account if the location names one. The key ends

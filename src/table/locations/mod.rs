@@ -8,6 +8,7 @@ mod deletes;
 mod partition;
 mod roots;
 
+pub use claims::sharing_files;
 use claims::{LocationIndex, Search};
 pub use partition::PartitionLocations;
 pub use roots::AllowedRoots;
