@@ -9,6 +9,7 @@ import pytest
 
 from support.adapters.catalog_apis import GlueCatalog, start_catalog
 from support.adapters.catalog_tables import Database
+from support.adapters.folders import Folder
 from support.config import filesystem_catalog
 from support.engines.java_paimon import java_paimon
 from support.engines.python_paimon import EvolutionTable
@@ -85,6 +86,12 @@ def db(catalog):
 def t(db):
     """An empty table with the key `dt`."""
     return db.table()
+
+
+@pytest.fixture
+def folder(db):
+    """An empty directory in which statements may make tables."""
+    return Folder(db)
 
 
 @pytest.fixture

@@ -277,6 +277,12 @@ def test_use_and_set_last_for_one_client_only(shared):
         assert highest(later) == 6
 
 
+def test_a_first_use_holds_for_a_second_cursor_though_its_result_is_unread(shared):
+    with shared.connect(**COOKIES) as connection, connection.cursor() as first:
+        first.execute("USE other")
+        assert highest(connection) == 99
+
+
 def test_session_options_choose_the_catalog_and_the_database(shared):
     with shared.connect(**COOKIES) as connection:
         connection.adbc_current_db_schema = "other"

@@ -39,7 +39,8 @@ def server(tmp_path_factory, password_hash):
 def state(server, table):
     admin = server.user("admin")
     files = sorted((server.directory / "lake" / table).rglob("*"))
-    return admin.partitions(table), admin.rows("SHOW TABLES"), admin.rows("SHOW DATABASES"), files
+    shown = [admin.rows(f"SHOW {what}") for what in ("TABLES", "DATABASES", f"CREATE TABLE {table}")]
+    return admin.partitions(table), shown, files
 
 
 BEFORE = ["dt=1", "dt=2", "dt=3"]
@@ -69,6 +70,8 @@ STATEMENTS = {
     "ALTER TABLE {t} DROP PARTITION (dt = '1') PURGE": "admin",
     "TRUNCATE TABLE {t} PARTITION (dt = '1')": "admin",
     "CREATE TABLE {t}_new (id BIGINT, dt STRING) PARTITIONED BY (dt)": "admin",
+    "ALTER TABLE {t} ADD COLUMNS (more INT)": "admin",
+    "ALTER TABLE {t} SET TBLPROPERTIES ('repair.on-new-columns' = 'add')": "admin",
     "DROP TABLE {t}": "admin",
     "CREATE DATABASE {name}": "admin",
 }
@@ -132,6 +135,15 @@ def test_no_wrapper_gets_round_the_table_patterns(server, statement):
     assert server.user("admin").partitions("mixed.hidden") == BEFORE
 
 
+def test_an_operator_adds_columns_only_where_the_table_says_so(server):
+    table, _ = create_drifted_table(server)
+    operator, repair = server.user("operator"), f"MSCK REPAIR TABLE {table} WITH (on_new_columns = 'add')"
+    assert "needs the role admin" in operator.error(repair, "PERMISSION_DENIED")
+    assert server.user("admin").partitions(table) == BEFORE
+    server.user("admin").rows(f"ALTER TABLE {table} SET TBLPROPERTIES ('repair.on-new-columns' = 'add')")
+    assert [row["action"] for row in operator.rows(repair)] == ["added"]
+
+
 def test_a_hidden_table_cannot_be_read_through_its_location(server):
     location = server.directory / "lake" / "mixed.hidden"
     narrow = server.user("narrow")
@@ -167,8 +179,9 @@ def test_listings_and_history_show_only_what_the_caller_may_see(server, statemen
     everything, shown = (str(server.user(name).rows(statement)) for name in ("admin", "narrow"))
     assert "hidden" in everything or "vault" in everything
     assert "mixed" in shown
-    # The caller's own statements may name any table.
+    # The caller's own statements may name any table, and an error repeats the location that one of them gave.
     rows = [row | {"statement": None} for row in server.user("narrow").rows(statement)]
+    rows = [row | {"error": None} if row.get("table_name") == "own.borrower" else row for row in rows]
     assert "hidden" not in str(rows) and "vault" not in str(rows)
 
 

@@ -1,22 +1,14 @@
 """A local Spark with Java Paimon as its default catalog. It is a large download, so its tests are marked slow."""
 
-import os
-import subprocess
-
-from support.engines.spark_session import start_spark
-from support.paths import E2E, TOOLS
+from support.engines.spark_session import install_large_tools, start_spark
+from support.paths import TOOLS
 
 JAR = "paimon-spark-4.0_2.13-2.1.0.jar"
 
 
-def install():
-    command = ["bash", "-ec", '. "$0"', E2E / "tools"]
-    subprocess.run(command, env=os.environ | {"LAKEMEND_WITH_PAIMON_SPARK": "1"}, check=True)
-
-
 def paimon_spark_session(options, directory, settings=None):
     """Start Spark. `options` are those of the catalog `paimon`, and `settings` are Spark's own."""
-    install()
+    install_large_tools()
     configuration = {
         "spark.driver.extraClassPath": f"{TOOLS}/paimon-spark/{JAR}",
         "spark.sql.extensions": "org.apache.paimon.spark.extensions.PaimonSparkSessionExtensions",

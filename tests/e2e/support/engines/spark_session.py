@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
-from support.paths import PROGRAMS, TOOLS
+from support.paths import E2E, PROGRAMS, TOOLS
+from support.servers.minio import ACCESS_KEY, SECRET_KEY
 
 
 class SparkError(Exception):
@@ -33,7 +34,24 @@ class Spark:
         return self.answer()
 
 
-def hive_spark_session(metastore, directory):
+def install_large_tools():
+    command = ["bash", "-ec", '. "$0"', E2E / "tools"]
+    subprocess.run(command, env=os.environ | {"LAKEMEND_WITH_LARGE_TOOLS": "1"}, check=True)
+
+
+def s3_settings(s3):
+    """Return the settings with which Spark reads MinIO as `s3a:`."""
+    install_large_tools()
+    settings = {
+        "endpoint": s3.url, "endpoint.region": "us-east-1", "path.style.access": "true",
+        "access.key": ACCESS_KEY, "secret.key": SECRET_KEY, "input.stream.type": "classic",
+        "aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+    }  # fmt: skip
+    class_path = {"spark.driver.extraClassPath": f"{TOOLS}/s3a/*"}
+    return class_path | {f"spark.hadoop.fs.s3a.{key}": value for key, value in settings.items()}
+
+
+def hive_spark_session(metastore, directory, more=None):
     """Start Spark on a Hive Metastore, with its log and its scratch files in `directory`."""
     settings = {
         "spark.sql.catalogImplementation": "hive",
@@ -41,7 +59,7 @@ def hive_spark_session(metastore, directory):
         "spark.hadoop.hive.exec.scratchdir": f"{Path(directory).resolve()}/scratch",
         "spark.hadoop.hive.exec.dynamic.partition.mode": "nonstrict",
     }
-    return start_spark("spark", settings, directory)
+    return start_spark("spark", settings | (more or {}), directory)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A mock S3 store that only lists. It has ordered keys, realistic delays, counters and faults."""
+"""A mock S3 store that cannot be written. It has ordered keys, realistic delays, counters and faults."""
 
 import asyncio
 from bisect import bisect_left, bisect_right, insort
@@ -30,6 +30,8 @@ class Store:
     empty_page_every: int = 0
     # This key appears while the repair runs, so only a listing of its own directory sees it.
     late_key: str | None = None
+    # Every object has these bytes, in hex. Without them, an object is listed as 1,024 bytes and reads as none.
+    content: str = ""
     requests: int = 0
     writes: int = 0
     in_flight: int = 0
@@ -54,10 +56,18 @@ class Store:
         if key:
             at = bisect_left(self.keys, key)
             found = self.keys[at : at + 1] == [key]
-            return (web.Response() if found else _error(404, "NoSuchKey")), 0
+            return (self._object(request) if found else _error(404, "NoSuchKey")), 0
         if self.slow_down_every and self.requests % self.slow_down_every == 0:
             return _error(503, "SlowDown"), 0
         return self._list(request)
+
+    def _object(self, request: web.Request) -> web.Response:
+        content = bytes.fromhex(self.content)
+        if "Range" not in request.headers:
+            return web.Response(body=content)
+        start, end, _ = request.http_range.indices(len(content))
+        headers = {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"}
+        return web.Response(status=206, body=content[start:end], headers=headers)
 
     def _list(self, request: web.Request) -> tuple[web.Response, int]:
         query = request.query
@@ -75,12 +85,12 @@ class Store:
             room = 0
         encode = quote if query.get("encoding-type") == "url" else escape
 
-        objects, prefixes = [], []
+        objects, prefixes, size = [], [], len(self.content) // 2 or 1024
         while at < end and len(objects) + len(prefixes) < room:
             key = self.keys[at]
             cut = key.find(delimiter, len(prefix)) if delimiter else -1
             if cut < 0:
-                objects.append(OBJECT.format(encode(key), 0 if key.endswith(("/", "$", "_SUCCESS")) else 1024))
+                objects.append(OBJECT.format(encode(key), 0 if key.endswith(("/", "$", "_SUCCESS")) else size))
                 at += 1
             else:
                 common = key[: cut + 1]

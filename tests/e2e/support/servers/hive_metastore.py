@@ -131,6 +131,8 @@ def hive_metastore(directory):
         "hive.metastore.warehouse.dir": hadoop_url(directory / "warehouse"),
         # Spark's jars lack the library that asynchronous logging needs.
         "hive.async.log.enabled": "false",
+        # Nor do they have the default connection pool, without which a database cannot be dropped.
+        "datanucleus.connectionPoolingType": "HikariCP",
         "fs.s3a.impl": "EmptyStore",
         "fs.hdfs.impl": "EmptyStore",
     }
