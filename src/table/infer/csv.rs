@@ -61,6 +61,8 @@ pub fn columns(path: &str, lines: &str, is_whole: bool, expected: &Expected) -> 
         builder.has_headers(false).flexible(true).delimiter(separator).quote(expected.quote);
         let reader = builder.escape(Some(escape).filter(|it| *it != expected.quote)).from_reader(lines.as_bytes());
         let mut rows: Vec<StringRecord> = reader.into_records().flatten().collect();
+        // Readers pass over a line of spaces.
+        rows.retain(|row| row.len() > 1 || !row.as_slice().trim().is_empty());
         // The sample may end inside a quoted value.
         rows.truncate((rows.len() - usize::from(!is_whole && rows.len() > 1)).max(1));
         (separator, rows)

@@ -238,12 +238,13 @@ def test_a_partition_that_the_metastore_passes_over_fails_the_run(table, proxy, 
     assert "1 partition (dt=1)" in error and "letter case" in error and "1 added" in error
 
 
-def test_a_name_in_another_letter_case_is_refused_and_not_passed_over(table, server):
-    write_partitions(table.root, 1)
-    for target in (f'TABLE {DB}."{table.id[1].upper()}"', f"DATABASE \"{DB.upper()}\" LIKE '{table.id[1]}'"):
-        assert f"Write {table.name}" in server.error(f"MSCK REPAIR {target}")
+def test_a_quoted_name_in_another_letter_case_finds_its_table(table, server):
+    targets = [f'TABLE {DB}."{table.id[1].upper()}"', f"DATABASE \"{DB.upper()}\" LIKE '{table.id[1]}'"]
+    for value, target in enumerate(targets):
+        write_partitions(table.root, value)
+        rows = server.rows(f"MSCK REPAIR {target}")
+        assert [(row["table_name"], row["partition_name"]) for row in rows] == [(table.name, f"dt={value}")]
     assert "does not exist" in server.error("MSCK REPAIR DATABASE nowhere")
-    assert table.values() == []
 
 
 def test_a_partition_that_another_client_drops_first_is_not_reported(hms, table, proxy, server):

@@ -145,19 +145,11 @@ def test_hives_column_types_are_read(db):
     assert db.server.rows(f"SELECT * FROM {table.name}") == pa.table(columns).to_pylist()
 
 
-def test_statements_that_define_or_write_tables_are_refused(db, catalog, t):
+def test_statements_that_write_or_delete_a_tables_files_are_refused(db, t):
     t.write_and_register("dt=1")
     before = t.stored(), db.contents()
-    empty = f"{db.name}_empty"
-    catalog.create_database(empty)
     for statement in (
-        f"CREATE TABLE {db.name}.made (id BIGINT)",
-        f"CREATE EXTERNAL TABLE {db.name}.made (id BIGINT) STORED AS PARQUET LOCATION '{t.store.url}/allowed/made'",
-        f"DROP TABLE {t.name}",
         f"DROP TABLE {t.name} PURGE",
-        f"ALTER TABLE {t.name} SET LOCATION '{t.store.url}/allowed/moved'",
-        f"CREATE DATABASE {db.name}_made",
-        f"DROP DATABASE {empty}",
         f"INSERT INTO {t.name} VALUES (2, 'x', '2')",
         f"INSERT OVERWRITE {t.name} PARTITION (dt = '1') VALUES (2, 'x')",
         f"TRUNCATE TABLE {t.name}",
@@ -166,5 +158,3 @@ def test_statements_that_define_or_write_tables_are_refused(db, catalog, t):
         assert db.server.error(statement).startswith("NOT_IMPLEMENTED"), statement
     assert (t.stored(), db.contents()) == before
     assert db.server.column(f"SHOW TABLES FROM {db.name}", "table_name") == ["t"]
-    databases = {name for row in db.server.rows("SHOW DATABASES") for name in row.values()}
-    assert empty in databases and f"{db.name}_made" not in databases

@@ -147,6 +147,7 @@ def test_csv_as_people_save_it_gives_the_same_table(folder):
         "upper": clean.replace("id,note", "ID,Note"),
     }
     saved |= {"semicolon": clean.replace(",", ";"), "tab": clean.replace(",", "\t"), "unended": clean.strip()}
+    saved["spaces"] = clean + "  \n"
     for name, text in saved.items():
         folder.put(f"{name}/f.csv", text)
     folder.discover()

@@ -120,13 +120,21 @@ def test_a_table_whose_engine_asks_the_catalog_is_read_so(db, parameters):
 @always_on_hive
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("storage.location.template", "s3://lake/elsewhere/${dt}"), ("projection.dt.format", "yyyy/MM/dd")],
+    [("storage.location.template", "s3://lake/elsewhere/${dt}"), ("projection.dt.format", "yyyy/MMM/dd")],
 )
 def test_a_projection_onto_other_directories_is_refused(db, option, value):
     projection = {"projection.enabled": "true", "projection.dt.type": "date", "projection.dt.range": "2026/01/01,NOW"}
     table = db.table(parameters=projection | {option: value})
     table.write("2026/01/02")
     assert read(table) == Error(option)
+
+
+@always_on_hive
+def test_a_projected_date_with_slashes_is_read_as_athena_spells_it(db):
+    projection = {"projection.enabled": "true", "projection.dt.type": "date", "projection.dt.format": "yyyy/MM/dd"}
+    table = db.table(parameters=projection)
+    table.write("dt=2026/01/02", "dt=2026/01/03")
+    assert table.notes("dt = '2026/01/02'") == ["dt=2026/01/02"]
 
 
 @always_on_hive

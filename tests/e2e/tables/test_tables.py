@@ -212,7 +212,7 @@ def test_an_unparseable_registration_can_be_listed_passed_and_dropped(mocks, moc
 
 
 def infer(gateway, root):
-    [(definition, repair)] = rows(gateway, f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{root}'")
+    [(definition, repair, _)] = rows(gateway, f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{root}'")
     gateway.sql(repair)
     return definition, repair
 
@@ -272,7 +272,7 @@ def test_the_int96_timestamps_of_hive_and_spark_are_readable(gateway, lake):
 
 
 def test_inference_with_no_file_says_so(gateway, lake):
-    assert "no Parquet file" in gateway.error(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{lake}'")
+    assert "no file with rows" in gateway.error(f"CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{lake}'")
 
 
 @pytest.mark.parametrize("key", ["TIMESTAMP", "DECIMAL(9, 2)", "DOUBLE"])
@@ -379,7 +379,7 @@ def test_statements_that_reach_files_are_refused(gateway, lake, outside):
             "PERMISSION_DENIED",
             "outside the allowed roots",
         ),
-        (f"ALTER TABLE logs SET TBLPROPERTIES ('path' = '{outside}')", "UNIMPLEMENTED", "TBLPROPERTIES is not allowed"),
+        (f"ALTER TABLE logs SET TBLPROPERTIES ('path' = '{outside}')", "UNIMPLEMENTED", "path cannot be altered"),
         ("CALL sys.create_tag(table => 'default.logs', tag => 'x')", "UNIMPLEMENTED", "sys.create_tag is not allowed"),
     ):
         assert words in gateway.error(statement, status), statement
