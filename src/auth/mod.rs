@@ -5,6 +5,7 @@ mod oidc;
 mod secrets;
 mod settings;
 mod throttle;
+mod users;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 pub use secrets::{hash_password, hash_token, is_password_hash, is_token_hash, new_token, verify_token};
 pub use settings::{OidcSettings, User};
 use tokio::sync::Semaphore;
+pub use users::Users;
 
 use crate::error::{Error, Result, bail, err};
 use crate::quota::{Allocation, Quota};
@@ -70,13 +72,14 @@ pub struct Identity {
 struct Login {
     since: Instant,
     caller: Arc<Caller>,
+    /// The hash of the password or the token that was given. The login ends when its user no longer has that hash.
+    credential: String,
     place: Allocation,
 }
 
 pub struct Authenticator {
-    users: Vec<(User, Arc<Caller>)>,
+    users: Mutex<Arc<Users>>,
     oidc: Option<oidc::Oidc>,
-    anonymous: Arc<Caller>,
     /// The logins, keyed by the hash of their token.
     logins: Mutex<HashMap<String, Login>>,
     login_lifetime: Duration,
@@ -93,23 +96,9 @@ impl Authenticator {
         max_logins: usize,
         http: reqwest::Client,
     ) -> Self {
-        let is_only_user = users.len() == 1 && oidc.is_none();
-        let known = |user: &User| {
-            let (name, tables) = (user.name.clone(), user.tables.clone());
-            let caller = Caller {
-                id: format!("user:{name}"),
-                name,
-                role: user.role,
-                tables,
-                max_drops: user.max_drops,
-                is_only_user,
-            };
-            (user.clone(), Arc::new(caller))
-        };
         Self {
-            users: users.iter().map(known).collect(),
+            users: Mutex::new(Arc::new(Users::new(users, oidc.is_some()))),
             oidc: oidc.map(|oidc| oidc::Oidc::new(oidc, http)),
-            anonymous: Arc::new(Caller::unrestricted("anonymous")),
             logins: Mutex::default(),
             login_lifetime,
             login_quota: Quota::new(max_logins),
@@ -118,29 +107,44 @@ impl Authenticator {
         }
     }
 
-    pub fn is_open(&self) -> bool {
-        self.users.is_empty() && self.oidc.is_none()
+    pub fn users(&self) -> Arc<Users> {
+        Arc::clone(&self.users.lock())
     }
 
-    /// Returns the configured user of this name. An open server returns its anonymous user for any name, or for none.
-    pub fn user(&self, name: Option<&str>) -> Option<Arc<Caller>> {
-        let named = self.users.iter().find(|(user, _)| Some(user.name.as_str()) == name).map(|(_, caller)| caller);
-        named.or(self.is_open().then_some(&self.anonymous)).cloned()
+    pub fn is_open(&self) -> bool {
+        self.users().anonymous.is_some()
+    }
+
+    /// Checks that these users could take the place of the current ones.
+    pub fn plan_users(&self, users: &[User]) -> Result<Users> {
+        let users = Users::new(users, self.oidc.is_some());
+        // A file that was cut short must not open the server to everyone.
+        if users.anonymous.is_some() != self.is_open() {
+            bail!(Refused, "adding the first user, or removing the last, needs a restart");
+        }
+        Ok(users)
+    }
+
+    /// Each later call is checked against these users, also if its client has logged in before.
+    pub fn replace_users(&self, users: Users) {
+        *self.users.lock() = Arc::new(users);
     }
 
     /// Checks the `authorization` header of any call but a handshake.
     pub async fn identify(&self, header: Option<&str>) -> Result<Identity> {
         let token = header.and_then(|header| credentials(header, "bearer"));
+        let users = self.users();
         if let Some(hash) = token.map(hash_token)
-            && let Some(Login { since, caller, .. }) = self.logins.lock().get(&hash)
+            && let Some(Login { since, caller, credential, .. }) = self.logins.lock().get(&hash)
             && since.elapsed() < self.login_lifetime
+            && let Some(caller) = users.still_holding(&caller.name, credential)
         {
-            return Ok(Identity { caller: Arc::clone(caller), login: Some(hash) });
+            return Ok(Identity { caller, login: Some(hash) });
         }
-        let caller = match token {
-            _ if self.is_open() => Arc::clone(&self.anonymous),
-            Some(token) => self.caller_of(token).await?,
-            None => {
+        let caller = match (&users.anonymous, token) {
+            (Some(anonymous), _) => Arc::clone(anonymous),
+            (None, Some(token)) => self.caller_of(token).await?,
+            (None, None) => {
                 bail!(Unauthenticated, "this server needs a login. Give a user name and a password, or a bearer token.")
             }
         };
@@ -153,8 +157,8 @@ impl Authenticator {
             self.identify(header).await?;
             return Ok(header.and_then(|header| credentials(header, "bearer")).map(str::to_owned));
         };
-        let caller = if self.is_open() {
-            Arc::clone(&self.anonymous)
+        let (caller, credential) = if let Some(anonymous) = self.users().anonymous.clone() {
+            (anonymous, String::new())
         } else {
             // Go's Flight client omits the base64 padding.
             let decoded = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default();
@@ -177,30 +181,34 @@ impl Authenticator {
                 err!(Exhausted, "{shortage} of logins (limits.sessions = {limit}). Try again later.")
             })
         })?;
-        logins.insert(hash_token(&token), Login { since: Instant::now(), caller, place });
+        logins.insert(hash_token(&token), Login { since: Instant::now(), caller, credential, place });
         Ok(Some(token))
     }
 
-    async fn check_password(&self, name: &str, password: &str, address: Option<IpAddr>) -> Result<Arc<Caller>> {
+    /// Returns the user, and the hash that the password matched.
+    async fn check_password(
+        &self,
+        name: &str,
+        password: &str,
+        address: Option<IpAddr>,
+    ) -> Result<(Arc<Caller>, String)> {
         self.throttle.check(address, name)?;
         let _permit = self.password_checks.acquire().await;
         // Check again, because concurrent guesses may have reached the limit while this one waited.
         self.throttle.check(address, name)?;
-        let user = self.users.iter().find(|(user, _)| user.name == name);
+        let users = self.users();
+        let user = users.named(name);
         // A token is accepted as a password, because some tools have no field for a token.
         if let Some((_, caller)) = user.filter(|(user, _)| user.has_token(password)) {
-            return Ok(Arc::clone(caller));
+            return Ok((Arc::clone(caller), hash_token(password)));
         }
         // An unknown name is checked against another user's hash, so that timing does not reveal which names exist.
         let own = user.and_then(|(user, _)| user.password_hash.clone());
-        let (hash, password) = (
-            own.clone().or_else(|| self.users.iter().find_map(|(user, _)| user.password_hash.clone())),
-            password.to_owned(),
-        );
+        let (hash, password) = (own.clone().or_else(|| users.any_password_hash()), password.to_owned());
         let fits =
             tokio::task::spawn_blocking(move || hash.is_some_and(|hash| secrets::verify_password(&password, &hash)));
-        let fits = fits.await.map_err(Error::from)? && own.is_some();
-        user.filter(|_| fits).map(|(_, caller)| Arc::clone(caller)).ok_or_else(|| {
+        let fits = fits.await.map_err(Error::from)?;
+        user.filter(|_| fits).map(|(_, caller)| Arc::clone(caller)).zip(own).ok_or_else(|| {
             self.throttle.count_failure(address, name);
             err!(Unauthenticated, "the user name or the password is wrong")
         })
@@ -210,8 +218,8 @@ impl Authenticator {
 #[async_trait]
 impl Tokens for Authenticator {
     async fn caller_of(&self, token: &str) -> Result<Arc<Caller>> {
-        if let Some((_, caller)) = self.users.iter().find(|(user, _)| user.has_token(token)) {
-            return Ok(Arc::clone(caller));
+        if let Some(caller) = self.users().with_token(token) {
+            return Ok(caller);
         }
         match &self.oidc {
             Some(oidc) if token.contains('.') => oidc.caller_of(token).await,

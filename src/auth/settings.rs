@@ -12,8 +12,9 @@ pub struct User {
     pub name: String,
     #[serde(default, deserialize_with = "expand::optional")]
     pub password_hash: Option<String>,
-    #[serde(default, deserialize_with = "expand::optional")]
-    pub token_hash: Option<String>,
+    /// A user may have several tokens, so that one can be replaced while the other still works.
+    #[serde(default, deserialize_with = "expand::list")]
+    pub token_hash: Vec<String>,
     pub role: Role,
     pub tables: Option<Vec<TablePattern>>,
     pub max_drops: Option<usize>,
@@ -21,7 +22,7 @@ pub struct User {
 
 impl User {
     pub fn has_token(&self, token: &str) -> bool {
-        self.token_hash.as_ref().is_some_and(|hash| verify_token(token, hash))
+        self.token_hash.iter().any(|hash| verify_token(token, hash))
     }
 }
 

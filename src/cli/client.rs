@@ -1,4 +1,4 @@
-//! Implements the Flight SQL client that `lakemend sql` and the demo use.
+//! Implements the Flight SQL client that `lakemend sql`, `lakemend run` and the demo use.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +10,9 @@ use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::{Action, CancelFlightInfoRequest, FlightDescriptor, FlightInfo, HandshakeRequest};
 use base64::Engine;
 use futures::{FutureExt, TryStreamExt, stream};
+use hyper_util::rt::TokioIo;
 use prost::Message;
+use tokio::io::DuplexStream;
 use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Request, Response, Status};
@@ -39,11 +41,9 @@ pub struct Target {
     /// The client certificate's key
     #[arg(long, env = "LAKEMEND_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
-    /// Cancel a statement that takes longer, such as 30s or 5m
-    #[arg(long, env = "LAKEMEND_TIMEOUT", value_name = "TIME", value_parser = crate::config::parse_duration)]
-    pub timeout: Option<Duration>,
 }
 
+#[derive(Clone)]
 pub struct Client {
     flight: FlightServiceClient<Channel>,
     url: String,
@@ -88,13 +88,18 @@ fn unreachable(url: &str, cause: &str) -> Failure {
     let message = format!(
         "cannot reach {url}: {cause}. Check that `lakemend serve` is running there, and --url and the TLS flags."
     );
-    Failure { exit: Exit::Unreachable, message }
+    Failure { exit: Exit::Unreachable, ..Failure::failed(message) }
 }
 
 impl Client {
-    pub async fn connect(target: &Target, password: Option<&str>, token: Option<&str>) -> Result<Self, Failure> {
+    pub async fn connect(
+        target: &Target,
+        timeout: Option<Duration>,
+        password: Option<&str>,
+        token: Option<&str>,
+    ) -> Result<Self, Failure> {
         let endpoint = target.endpoint()?.http2_keep_alive_interval(Duration::from_secs(30));
-        let connect_timeout = target.timeout.map_or(CONNECT_TIMEOUT, |timeout| timeout.min(CONNECT_TIMEOUT));
+        let connect_timeout = timeout.map_or(CONNECT_TIMEOUT, |timeout| timeout.min(CONNECT_TIMEOUT));
         let credentials = match (&target.user, password, token) {
             (Some(user), Some(password), _) => {
                 Some(format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(format!("{user}:{password}"))))
@@ -105,24 +110,38 @@ impl Client {
         };
         let connect = async {
             let channel = endpoint.connect().await.map_err(|error| unreachable(&target.url, &with_causes(&error)))?;
-            let flight = FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX);
-            let mut client = Self { flight, url: target.url.clone(), headers: MetadataMap::new() };
-            if let Some(credentials) = credentials {
-                let header = credentials.parse().map_err(|_| Failure::usage("LAKEMEND_TOKEN is not a token"))?;
-                client.headers.insert("authorization", header);
-            }
-            let request = client.request(stream::iter([HandshakeRequest::default()]));
-            let reply = client.flight.handshake(request).await;
-            client.accept(reply)?;
-            // `USE` and `SET` need a session cookie, and the reply to any call after the handshake carries one.
-            let request = client.request(arrow_flight::Empty {});
-            let reply = client.flight.list_actions(request).await;
-            client.accept(reply)?;
-            Ok(client)
+            Self::greet(channel, &target.url, credentials).await
         };
         tokio::time::timeout(connect_timeout, connect)
             .await
             .map_err(|_| unreachable(&target.url, "it gave no answer in time"))?
+    }
+
+    /// Connects to the server in this process.
+    pub async fn over(connection: DuplexStream, url: &str) -> Result<Self, Failure> {
+        let mut unused = Some(TokioIo::new(connection));
+        let connect = move |_| {
+            std::future::ready(unused.take().ok_or_else(|| std::io::Error::other("the connection has closed")))
+        };
+        let channel = Endpoint::from_static("http://lakemend").connect_with_connector(tower::service_fn(connect)).await;
+        Self::greet(channel.map_err(|error| unreachable(url, &with_causes(&error)))?, url, None).await
+    }
+
+    async fn greet(channel: Channel, url: &str, credentials: Option<String>) -> Result<Self, Failure> {
+        let flight = FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX);
+        let mut client = Self { flight, url: url.to_owned(), headers: MetadataMap::new() };
+        if let Some(credentials) = credentials {
+            let header = credentials.parse().map_err(|_| Failure::usage("LAKEMEND_TOKEN is not a token"))?;
+            client.headers.insert("authorization", header);
+        }
+        let request = client.request(stream::iter([HandshakeRequest::default()]));
+        let reply = client.flight.handshake(request).await;
+        client.accept(reply)?;
+        // `USE` and `SET` need a session cookie, and the reply to any call after the handshake carries one.
+        let request = client.request(arrow_flight::Empty {});
+        let reply = client.flight.list_actions(request).await;
+        client.accept(reply)?;
+        Ok(client)
     }
 
     fn request<T>(&self, message: T) -> Request<T> {
@@ -148,14 +167,14 @@ impl Client {
     fn failure(&self, status: &Status) -> Failure {
         match std::error::Error::source(status) {
             Some(cause) => unreachable(&self.url, &with_causes(cause)),
-            None => Failure { exit: Exit::Failed, message: status.message().to_owned() },
+            None => Failure::failed(status.message()),
         }
     }
 
     pub fn stream_failure(&self, error: FlightError) -> Failure {
         match error {
             FlightError::Tonic(status) => self.failure(&status),
-            other => Failure { exit: Exit::Failed, message: other.to_string() },
+            other => Failure::failed(other),
         }
     }
 

@@ -7,11 +7,10 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::parquet::arrow::ArrowWriter;
 
 use super::client::{Client, Target};
-use super::output::Format;
 use super::serve::{Signals, start_logging};
-use super::shell::Shell;
+use super::shell::{Shell, ShellOptions};
 use super::{Failure, print_stdout};
-use crate::config::{Flags, LogFormat, Settings};
+use crate::config::{Flags, LakeFlags, LogFormat, Settings};
 use crate::error::{Error, Result, err};
 use crate::server::ServerBuilder;
 
@@ -49,11 +48,12 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
     start_logging(LogFormat::Text, "warn");
     let scratch = tempfile::Builder::new().prefix("lakemend-demo-").tempdir();
     let scratch = scratch.map_err(|error| Error::io("cannot make a temporary directory", &error))?;
-    let flags = Flags { listen: Some(arguments.listen), data_dir: Some(scratch.path().to_owned()), ..Flags::default() };
-    let signals = Signals::listen()?;
+    let lake = LakeFlags { data_dir: Some(scratch.path().to_owned()), ..LakeFlags::default() };
+    let flags = Flags { listen: Some(arguments.listen), lake, ..Flags::default() };
+    let mut signals = Signals::listen()?;
     let server = ServerBuilder::new(Settings::from_flags(flags).map_err(Failure::usage)?)?.start().await?;
-    let client = Client::connect(&Target { url: server.url.clone(), ..Target::default() }, None, None).await?;
-    let mut shell = Shell { client, format: Format::Table, timeout: None };
+    let client = Client::connect(&Target { url: server.url.clone(), ..Target::default() }, None, None, None).await?;
+    let mut shell = Shell { client, options: ShellOptions::default() };
 
     let table = scratch.path().join("warehouse/default.db/events");
     show(
@@ -90,6 +90,7 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
         print_stdout(&format!("  lakemend sql --url {} 'SHOW PARTITIONS events'", server.url));
         print_stdout(&format!("  {}?useEncryption=false", server.url.replace("grpc:", "jdbc:arrow-flight-sql:")));
         print_stdout(&format!("The table is in {}. Ctrl-C stops the server and removes it.", table.display()));
+        signals.next().await;
         signals.shut_down(server).await;
     }
     Ok(())

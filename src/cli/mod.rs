@@ -1,17 +1,24 @@
 //! Parses the command line, and runs the chosen command.
 
 mod client;
+mod completion;
 mod demo;
+mod fitting;
 mod output;
+mod progress;
+mod prompt;
+mod run;
 mod script;
 mod secrets;
 mod serve;
 mod shell;
+mod sql;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use output::{Format, json_line};
 
 use crate::error::Error;
 use crate::query_threads::STACK_BYTES;
@@ -31,14 +38,18 @@ struct Arguments {
 enum Command {
     /// Make a small lake that has drifted from its catalog, and repair it
     Demo(demo::Arguments),
+    /// Run statements with no server
+    Run(Box<run::Arguments>),
     /// Run the gateway
     Serve(Box<serve::Arguments>),
     /// Send statements to a gateway
-    Sql(Box<shell::Arguments>),
+    Sql(Box<sql::Arguments>),
     /// Read a password from standard input, and print its Argon2id hash
     HashPassword,
     /// Print a new long-lived token, and the `token_hash` line for its user
     NewToken,
+    /// Print the script that makes a shell complete lakemend's commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,21 +63,32 @@ enum Exit {
 struct Failure {
     exit: Exit,
     message: String,
+    run_id: Option<String>,
 }
 
 impl Failure {
-    fn usage(message: impl std::fmt::Display) -> Self {
-        Self { exit: Exit::Usage, message: message.to_string() }
+    fn failed(message: impl std::fmt::Display) -> Self {
+        Self { exit: Exit::Failed, message: message.to_string(), run_id: None }
     }
 
-    fn report(&self) {
-        print_stderr(&format!("error: {}", printable(&self.message)));
+    fn usage(message: impl std::fmt::Display) -> Self {
+        Self { exit: Exit::Usage, ..Self::failed(message) }
+    }
+
+    fn report(&self, format: Format) {
+        let Self { exit, message, run_id } = self;
+        print_stderr(&match format {
+            Format::Json => json_line(
+                &serde_json::json!({"error": message, "exit_code": *exit as u8, "run_id": run_id}).to_string(),
+            ),
+            Format::Table | Format::Csv => format!("error: {}", printable(message)),
+        });
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { exit: Exit::Failed, message: error.message }
+        Self::failed(error.message)
     }
 }
 
@@ -81,17 +103,23 @@ fn print_stderr(line: &str) {
 }
 
 pub fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
+    let command = Arguments::parse().command;
+    let format = match &command {
+        Command::Run(arguments) => arguments.options.format,
+        Command::Sql(arguments) => arguments.options.format,
+        _ => Format::default(),
+    };
+    match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            failure.report();
+            failure.report(format);
             ExitCode::from(failure.exit as u8)
         }
     }
 }
 
 fn run(command: Command) -> Result<(), Failure> {
-    if matches!(command, Command::Demo(_) | Command::Serve(_)) {
+    if matches!(command, Command::Demo(_) | Command::Run(_) | Command::Serve(_)) {
         serve::keep_loopback_from_proxies()?;
     }
     // Other crates enable a second crypto provider, and rustls does not choose between two by itself.
@@ -103,7 +131,15 @@ fn run(command: Command) -> Result<(), Failure> {
         match command {
             Command::Demo(arguments) => Box::pin(demo::run(arguments)).await,
             Command::Serve(arguments) => Box::pin(serve::run(*arguments)).await,
-            Command::Sql(arguments) => Box::pin(shell::run(*arguments)).await,
+            Command::Run(arguments) => Box::pin(run::run(*arguments)).await,
+            Command::Sql(arguments) => Box::pin(sql::run(*arguments)).await,
+            Command::Completions { shell } => {
+                // The generator panics if it cannot write, as to a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "lakemend", &mut script);
+                print_stdout(&String::from_utf8_lossy(&script));
+                Ok(())
+            }
             Command::HashPassword => secrets::hash_password(),
             Command::NewToken => {
                 secrets::new_token();

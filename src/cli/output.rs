@@ -5,20 +5,23 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::json::WriterBuilder;
 use datafusion::arrow::json::writer::LineDelimited;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 
+use super::fitting::{self, TextColumn};
 use crate::batches::text_schema;
 use crate::text::printable;
 
 /// A table's rows are buffered to size its columns, so a longer result is drawn as several tables.
 const ROWS_PER_TABLE: usize = 10_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
+    #[default]
     Table,
     Csv,
     Json,
@@ -29,6 +32,8 @@ pub struct Printer<W> {
     format: Format,
     schema: SchemaRef,
     to_terminal: bool,
+    /// The width within which a table is to be drawn.
+    width: Option<u16>,
     pending: Vec<RecordBatch>,
     started: bool,
 }
@@ -51,9 +56,21 @@ fn escape_formula(text: &str) -> Cow<'_, str> {
     if is_formula { format!("'{text}").into() } else { text.into() }
 }
 
+/// Makes a line of JSON safe for a terminal. JSON writers escape only the control characters below U+0020.
+pub fn json_line(line: &str) -> String {
+    let escaped = |c: char| {
+        if printable(c.encode_utf8(&mut [0; 4])).len() > c.len_utf8() {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
+    if let Cow::Borrowed(line) = printable(line) { line.to_owned() } else { line.chars().map(escaped).collect() }
+}
+
 impl<W: Write> Printer<W> {
-    pub fn new(out: W, format: Format, schema: SchemaRef, to_terminal: bool) -> Self {
-        Self { out, format, schema, to_terminal, pending: Vec::new(), started: false }
+    pub fn new(out: W, format: Format, schema: SchemaRef, to_terminal: bool, width: Option<u16>) -> Self {
+        Self { out, format, schema, to_terminal, width, pending: Vec::new(), started: false }
     }
 
     pub fn print(&mut self, batch: &RecordBatch) -> io::Result<()> {
@@ -94,7 +111,15 @@ impl<W: Write> Printer<W> {
 
     fn draw(&mut self) -> io::Result<()> {
         self.started = true;
-        writeln!(self.out, "{}", pretty_format_batches(&std::mem::take(&mut self.pending)).map_err(io::Error::other)?)
+        let batches = std::mem::take(&mut self.pending);
+        let Some(width) = self.width else {
+            return writeln!(self.out, "{}", pretty_format_batches(&batches).map_err(io::Error::other)?);
+        };
+        let schema = self.shown_schema();
+        let columns =
+            cells(&concat_batches(&schema, &batches).map_err(io::Error::other)?)?.into_iter().zip(schema.fields());
+        let columns = columns.map(|(cells, field)| TextColumn { name: field.name().clone(), cells });
+        writeln!(self.out, "{}", fitting::draw(columns.collect(), width))
     }
 
     fn csv(&mut self, batch: &RecordBatch) -> io::Result<()> {
@@ -121,19 +146,7 @@ impl<W: Write> Printer<W> {
         let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
         writer.write(batch).map_err(io::Error::other)?;
         for line in String::from_utf8_lossy(&writer.into_inner()).lines() {
-            // The JSON writer escapes only the control characters below U+0020, so the others are escaped here.
-            let escaped = |c: char| {
-                if printable(c.encode_utf8(&mut [0; 4])).len() > c.len_utf8() {
-                    format!("\\u{:04x}", u32::from(c))
-                } else {
-                    c.to_string()
-                }
-            };
-            let line = if let Cow::Borrowed(line) = printable(line) {
-                line.to_owned()
-            } else {
-                line.chars().map(escaped).collect()
-            };
+            let line = json_line(line);
             write!(self.out, "{}\n{line}", if std::mem::replace(&mut self.started, true) { "," } else { "[" })?;
         }
         Ok(())

@@ -21,19 +21,39 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<(), Failure> {
-    let settings = Settings::load(arguments.flags).map_err(Failure::usage)?;
+    let settings = Settings::load(arguments.flags.clone()).map_err(Failure::usage)?;
     start_logging(settings.log_format, "info");
     let checked = ServerBuilder::new(settings).map_err(Failure::usage)?;
     if arguments.check {
         print_stdout("the configuration is valid");
         return Ok(());
     }
-    let signals = Signals::listen()?;
-    let server = checked.start().await?;
+    let (mut signals, mut hangups) = (Signals::listen()?, listen(SignalKind::hangup())?);
+    let mut server = checked.start().await?;
     print_stdout(&format!("listening on {}", server.url));
     server.others.iter().for_each(|(what, url)| print_stdout(&format!("{what} on {url}")));
+    loop {
+        tokio::select! {
+            () = signals.next() => break,
+            _ = hangups.recv() => reload(&mut server, &arguments.flags),
+        }
+    }
     signals.shut_down(server).await;
     Ok(())
+}
+
+fn reload(server: &mut Server, flags: &Flags) {
+    let settings = tokio::task::block_in_place(|| Settings::load(flags.clone()));
+    match settings.and_then(|settings| server.reload(&settings).map(|()| settings)) {
+        Ok(Settings { users, schedules, .. }) => tracing::info!(
+            users = users.len(),
+            schedules = schedules.len(),
+            "the users and the schedules were reloaded; other settings need a restart"
+        ),
+        Err(error) => {
+            tracing::error!(error = ?error.message, "cannot reload the configuration, so nothing has changed");
+        }
+    }
 }
 
 pub fn start_logging(format: LogFormat, own_level: &str) {
@@ -53,15 +73,18 @@ pub fn start_logging(format: LogFormat, own_level: &str) {
     std::panic::set_hook(Box::new(|panic| tracing::error!(panic = ?panic.to_string(), "a bug was hit")));
 }
 
+pub fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| Error::io("cannot listen for signals", &error))
+}
+
 pub struct Signals([Signal; 2]);
 
 impl Signals {
     pub fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).map_err(|error| Error::io("cannot listen for signals", &error));
         Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
     }
 
-    async fn next(&mut self) {
+    pub async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => {}
@@ -69,9 +92,8 @@ impl Signals {
         }
     }
 
-    /// Waits for a signal, and then shuts the server down gracefully. A second signal ends the wait at once.
+    /// Shuts the server down gracefully. Another signal ends the wait at once.
     pub async fn shut_down(mut self, server: Server) {
-        self.next().await;
         tracing::info!("shutting down");
         tokio::select! {
             () = server.shut_down() => {}

@@ -1,63 +1,71 @@
-//! Implements `lakemend sql`, which runs one statement, a script or an interactive prompt.
+//! Runs one statement, a script or an interactive prompt, for `lakemend sql` and `lakemend run`.
 
 use std::io::{ErrorKind, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clap::builder::BoolishValueParser;
 use futures::TryStreamExt;
-use indicatif::{ProgressBar, ProgressStyle};
-use rustyline::DefaultEditor;
-use rustyline::error::ReadlineError;
+use indicatif::ProgressBar;
+use serde_json::json;
 
-use super::client::{Client, Target};
-use super::output::{Format, Printer};
-use super::{Exit, Failure, print_stderr, script};
+use super::client::Client;
+use super::output::{Format, Printer, json_line};
+use super::progress::{show_progress, summary};
+use super::{Failure, print_stderr, prompt, script};
 use crate::error::Error;
-use crate::progress::{Phase, Preview, ProgressReport};
-use crate::text::{counted, decode_file, tally};
+use crate::progress::ProgressReport;
+use crate::text::{counted, decode_file};
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct Statements {
     /// With none, statements are read from a prompt, or from standard input
     statement: Option<String>,
-    #[command(flatten)]
-    target: Target,
-    /// How to print rows
-    #[arg(long, env = "LAKEMEND_FORMAT", default_value = "table", ignore_case = true)]
-    format: Format,
     /// Run the statements of a file, and stop at the first that fails; - is standard input
     #[arg(short, long, env = "LAKEMEND_FILE", conflicts_with = "statement")]
     file: Option<PathBuf>,
 }
 
-pub struct Shell {
-    pub client: Client,
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct ShellOptions {
+    /// How to print rows
+    #[arg(long, env = "LAKEMEND_FORMAT", default_value = "table", ignore_case = true)]
     pub format: Format,
+    /// On a terminal, print every column of a table and wrap no text
+    #[arg(long, env = "LAKEMEND_WIDE", value_parser = BoolishValueParser::new())]
+    wide: bool,
+    /// Cancel a statement that takes longer, such as 30s or 5m
+    #[arg(long, env = "LAKEMEND_TIMEOUT", value_name = "TIME", value_parser = crate::config::parse_duration)]
     pub timeout: Option<Duration>,
 }
 
-pub async fn run(arguments: Arguments) -> Result<(), Failure> {
-    let from_input = (!std::io::stdin().is_terminal()).then(|| PathBuf::from("-"));
-    let script = match (arguments.statement, arguments.file.or(from_input)) {
-        (Some(statement), _) if script::split(&statement).is_empty() => {
-            return Err(Failure::usage("the statement is empty"));
-        }
-        (Some(statement), _) => Some((None, crate::text::without_bom(&statement).to_owned())),
-        (None, Some(path)) => Some((Some(path.display().to_string()), read_script(&path)?)),
-        (None, None) => None,
-    };
-    let secret = |name: &str| std::env::var(name).ok().filter(|secret| !secret.is_empty());
-    let client =
-        Client::connect(&arguments.target, secret("LAKEMEND_PASSWORD").as_deref(), secret("LAKEMEND_TOKEN").as_deref())
-            .await?;
-    let mut shell = Shell { client, format: arguments.format, timeout: arguments.target.timeout };
-    let outcome = match script {
-        Some((name, text)) => shell.run_script(name.as_deref(), &text).await,
-        None => shell.prompt().await,
-    };
-    shell.client.close().await;
-    outcome
+pub enum Input {
+    /// `name` is that of the script's file, if it has one.
+    Script {
+        name: Option<String>,
+        text: String,
+    },
+    Prompt,
+}
+
+pub struct Shell {
+    pub client: Client,
+    pub options: ShellOptions,
+}
+
+impl Statements {
+    pub fn read(self) -> Result<Input, Failure> {
+        let from_input = (!std::io::stdin().is_terminal()).then(|| PathBuf::from("-"));
+        Ok(match (self.statement, self.file.or(from_input)) {
+            (Some(statement), _) if script::split(&statement).is_empty() => {
+                return Err(Failure::usage("the statement is empty"));
+            }
+            (Some(statement), _) => Input::Script { name: None, text: crate::text::without_bom(&statement).to_owned() },
+            (None, Some(path)) => Input::Script { name: Some(path.display().to_string()), text: read_script(&path)? },
+            (None, None) => Input::Prompt,
+        })
+    }
 }
 
 fn read_script(path: &Path) -> Result<String, Failure> {
@@ -85,53 +93,29 @@ async fn interrupted(deadline: Option<Instant>) {
     }
 }
 
-fn show_progress(bar: &ProgressBar, progress: &ProgressReport) {
-    let template = if progress.planned == 0 { "{spinner} {msg}" } else { "{spinner} {bar:20} {msg}" };
-    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner()));
-    bar.set_length(progress.planned as u64);
-    bar.set_position(progress.done() as u64);
-    let ProgressReport { phase, directories, added, dropped, .. } = progress;
-    let phase = format!("{phase:?}").to_lowercase();
-    bar.set_message(if progress.run_id.is_none() {
-        phase
-    } else if progress.phase == Phase::Rewriting {
-        format!("{phase}: {added} of {} files written", progress.planned)
-    } else if progress.preview.is_some() {
-        format!("dry run: {directories} directories seen")
-    } else {
-        format!("{phase}: {directories} directories seen, {added} added, {dropped} dropped")
-    });
-    bar.tick();
-}
-
-/// Summarizes what a run did, or what a dry run would do.
-fn summary(progress: &ProgressReport) -> String {
-    let ProgressReport { directories, added, dropped, moved, skipped, .. } = *progress;
-    let counts_files = progress.counts_files || progress.phase == Phase::Rewriting;
-    let changes = match progress.preview {
-        None if counts_files => format!("{} added, {dropped} removed", counted(added, "file", "files")),
-        None => tally(added, dropped, moved),
-        Some(Preview { would_add, would_drop, would_move, would_fail }) => {
-            let header = if would_fail { "dry run (a real run would fail)" } else { "dry run" };
-            let moves = if would_move == 0 { String::new() } else { format!(", {would_move} to move") };
-            if counts_files {
-                format!("{header}: {} to add, {would_drop} to remove", counted(would_add, "file", "files"))
-            } else {
-                format!("{header}: {would_add} to add, {would_drop} to drop{moves}")
-            }
-        }
-    };
-    if counts_files {
-        return changes;
-    }
-    format!("{changes}, {skipped} skipped; {}", counted(directories, "directory", "directories"))
-}
-
 impl Shell {
-    async fn run_script(&mut self, name: Option<&str>, text: &str) -> Result<(), Failure> {
+    /// Runs the input to its end, and closes the session.
+    pub async fn run(mut self, input: Input) -> Result<(), Failure> {
+        let outcome = match input {
+            Input::Script { name, text } => self.run_script(name.as_deref(), &text).await,
+            Input::Prompt => prompt::run(&mut self).await,
+        };
+        self.client.close().await;
+        outcome
+    }
+
+    /// Writes a remark to standard error, as JSON if the rows are.
+    fn remark(&self, message: &str, run_id: Option<&str>) {
+        match self.options.format {
+            Format::Json => print_stderr(&json_line(&json!({"message": message, "run_id": run_id}).to_string())),
+            Format::Table | Format::Csv => print_stderr(&crate::text::printable(message)),
+        }
+    }
+
+    pub async fn run_script(&mut self, name: Option<&str>, text: &str) -> Result<(), Failure> {
         let pieces = script::split(text);
         if let (Some(name), true) = (name, pieces.is_empty()) {
-            print_stderr(&format!("{} holds no statement", crate::text::printable(name)));
+            self.remark(&format!("{name} holds no statement"), None);
         }
         for piece in pieces {
             let place = name
@@ -145,7 +129,7 @@ impl Shell {
 
     pub async fn execute(&mut self, statement: &str) -> Result<(), Failure> {
         let started = Instant::now();
-        let deadline = self.timeout.map(|timeout| started + timeout);
+        let deadline = self.options.timeout.map(|timeout| started + timeout);
         let timed_out = |failure: Failure| match deadline.filter(|deadline| Instant::now() >= *deadline) {
             Some(_) => {
                 Failure { message: format!("the statement timed out (--timeout): {}", failure.message), ..failure }
@@ -163,24 +147,25 @@ impl Shell {
             interrupted(deadline).await;
             interrupted(Some(Instant::now() + Duration::from_secs(60))).await;
         };
-        let gave_up = |message: &str| Failure { exit: Exit::Failed, message: message.to_owned() };
         let info = tokio::select! {
             info = run => info,
-            () = give_up => Err(gave_up("stopped waiting for the cancel. system.repair.runs says how a run ended.")),
+            () = give_up => Err(Failure::failed("stopped waiting for the cancel. system.repair.runs says how a run ended.")),
         };
         bar.finish_and_clear();
-        let info = info.map_err(timed_out)?;
+        let info = info.map_err(|failure| Failure { run_id: progress.run_id.clone(), ..timed_out(failure) })?;
         // The deadline applies only to a query, which runs as it is fetched. Any other statement has already run.
         let rows = tokio::select! {
             rows = self.print(&info) => rows?,
-            () = interrupted(deadline.filter(|_| info.total_records < 0)) => return Err(timed_out(gave_up("it was cancelled"))),
+            () = interrupted(deadline.filter(|_| info.total_records < 0)) => return Err(timed_out(Failure::failed("it was cancelled"))),
         };
         let seconds = started.elapsed().as_secs_f64();
         match (&progress.run_id, rows) {
-            (Some(run_id), _) => print_stderr(&format!("{} in {seconds:.2} s (run id {run_id})", summary(&progress))),
+            (Some(run_id), _) => {
+                self.remark(&format!("{} in {seconds:.2} s (run id {run_id})", summary(&progress)), Some(run_id));
+            }
             _ if !std::io::stderr().is_terminal() => {}
-            (None, Some(rows)) => print_stderr(&format!("{} in {seconds:.2} s", counted(rows, "row", "rows"))),
-            (None, None) => print_stderr(&format!("done in {seconds:.2} s")),
+            (None, Some(rows)) => self.remark(&format!("{} in {seconds:.2} s", counted(rows, "row", "rows")), None),
+            (None, None) => self.remark(&format!("done in {seconds:.2} s"), None),
         }
         Ok(())
     }
@@ -194,7 +179,8 @@ impl Shell {
         let mut batches = self.client.fetch(info).await?;
         let out = std::io::stdout();
         let (to_terminal, mut rows) = (out.is_terminal(), 0);
-        let mut printer = Printer::new(std::io::BufWriter::new(out), self.format, schema, to_terminal);
+        let width = terminal_size::terminal_size_of(&out).filter(|_| !self.options.wide).map(|(width, _)| width.0);
+        let mut printer = Printer::new(std::io::BufWriter::new(out), self.options.format, schema, to_terminal, width);
         let mut printed = Ok(());
         while printed.is_ok()
             && let Some(batch) = batches.try_next().await.map_err(|error| self.client.stream_failure(error))?
@@ -208,37 +194,6 @@ impl Shell {
                 Err(Error::io("cannot write the rows", &error).into())
             }
             _ => Ok(Some(rows)),
-        }
-    }
-
-    async fn prompt(&mut self) -> Result<(), Failure> {
-        let broken = |error: ReadlineError| Failure::usage(format!("cannot read from the terminal: {error}"));
-        let mut editor = DefaultEditor::new().map_err(broken)?;
-        let history = std::env::home_dir().map(|home| home.join(".lakemend_history"));
-        // Errors are ignored, because the file does not exist at first and the prompt works without it.
-        let _ = history.as_ref().map(|path| editor.load_history(path));
-        print_stderr("End each statement with a semicolon. Ctrl-C cancels one, and Ctrl-D leaves.");
-        let mut text = String::new();
-        loop {
-            match tokio::task::block_in_place(|| {
-                editor.readline(if text.is_empty() { "lakemend> " } else { "       -> " })
-            }) {
-                Ok(line) if text.is_empty() && matches!(line.trim().trim_end_matches(';'), "exit" | "quit" | "\\q") => {
-                    return Ok(());
-                }
-                Ok(line) => text.extend([&line, "\n"]),
-                Err(ReadlineError::Interrupted) => text.clear(),
-                Err(ReadlineError::Eof) => return Ok(()),
-                Err(error) => return Err(broken(error)),
-            }
-            if script::split(&text).last().is_none_or(|last| last.ends_in_semicolon) {
-                let entered = std::mem::take(&mut text);
-                let _ = editor.add_history_entry(entered.trim());
-                let _ = history.as_ref().map(|path| editor.append_history(path));
-                if let Err(failure) = self.run_script(None, &entered).await {
-                    failure.report();
-                }
-            }
         }
     }
 }

@@ -107,6 +107,23 @@ impl File {
         }
         Ok(file)
     }
+
+    /// Leaves out what concerns a server's ports, users and schedules.
+    pub fn without_server(self) -> Self {
+        let Self {
+            data_dir, catalog_name, allow_root, limits, default_options, catalog_options, shutdown_timeout, ..
+        } = self;
+        Self {
+            data_dir,
+            catalog_name,
+            allow_root,
+            shutdown_timeout,
+            limits,
+            default_options,
+            catalog_options,
+            ..Self::default()
+        }
+    }
 }
 
 /// Restores dotted option names, because TOML reads `s3.region = ..` as a nested table `s3`.

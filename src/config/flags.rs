@@ -1,10 +1,13 @@
-//! Defines the flags of `lakemend serve` and their environment variables.
+//! Defines the flags of `lakemend serve` and `lakemend run`, and their environment variables.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
+
+use super::file::File;
+use crate::error::Result;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,11 +18,8 @@ pub enum LogFormat {
 }
 
 // Each flag is optional, so that the config file can set what the command line leaves out.
-#[derive(Default, Args)]
-pub struct Flags {
-    /// Where to serve Flight SQL; port 0 picks a free port [default: 127.0.0.1:50051]
-    #[arg(long, env = "LAKEMEND_LISTEN", value_name = "ADDR")]
-    pub listen: Option<String>,
+#[derive(Clone, Default, Args)]
+pub struct LakeFlags {
     /// Holds the embedded catalog, the history and the default warehouse [default: ./lakemend-data]
     #[arg(long, env = "LAKEMEND_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -35,6 +35,15 @@ pub struct Flags {
     /// A place that statements may name as a location; repeatable [default: the warehouse] [env: `LAKEMEND_ALLOW_ROOT`, comma-separated]
     #[arg(long, value_name = "URL")]
     pub allow_root: Vec<String>,
+}
+
+#[derive(Clone, Default, Args)]
+pub struct Flags {
+    /// Where to serve Flight SQL; port 0 picks a free port [default: 127.0.0.1:50051]
+    #[arg(long, env = "LAKEMEND_LISTEN", value_name = "ADDR")]
+    pub listen: Option<String>,
+    #[command(flatten)]
+    pub lake: LakeFlags,
     /// The server's certificate chain, as PEM
     #[arg(long, env = "LAKEMEND_TLS_CERT", value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
@@ -67,8 +76,23 @@ pub struct Flags {
     pub log_format: Option<LogFormat>,
 }
 
+impl LakeFlags {
+    /// Adds the variables that hold lists, which clap would not split as they need.
+    pub(super) fn with_listed_variables(mut self) -> Self {
+        self.options.splice(0..0, listed_in("LAKEMEND_OPTIONS"));
+        if self.allow_root.is_empty() {
+            self.allow_root = listed_in("LAKEMEND_ALLOW_ROOT");
+        }
+        self
+    }
+
+    pub(super) fn read_file(&self) -> Result<File> {
+        Ok(self.config.as_deref().map(File::read).transpose()?.unwrap_or_default())
+    }
+}
+
 /// Returns the items of an environment variable, which are separated by commas or line breaks.
-pub fn listed_in(variable: &str) -> Vec<String> {
+fn listed_in(variable: &str) -> Vec<String> {
     let text = std::env::var(variable).unwrap_or_default();
     let mut items: Vec<String> = Vec::new();
     for item in text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()) {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use file::Schedule;
-pub use flags::{Flags, LogFormat};
+pub use flags::{Flags, LakeFlags, LogFormat};
 pub use limits::{Limits, parse_duration};
 
 use crate::auth::{self, OidcSettings, User};
@@ -20,7 +20,8 @@ use crate::error::{Result, bail, err};
 use crate::model::{Location, Options};
 
 pub struct Settings {
-    pub listen: SocketAddr,
+    /// This is `None` if Flight SQL is served only within the process.
+    pub listen: Option<SocketAddr>,
     pub data_dir: PathBuf,
     pub default_catalog: String,
     pub catalogs: BTreeMap<String, CatalogSettings>,
@@ -45,28 +46,37 @@ pub struct TlsFiles {
 }
 
 impl Settings {
-    pub fn load(mut flags: Flags) -> Result<Self> {
-        flags.options.splice(0..0, flags::listed_in("LAKEMEND_OPTIONS"));
-        if flags.allow_root.is_empty() {
-            flags.allow_root = flags::listed_in("LAKEMEND_ALLOW_ROOT");
-        }
-        Self::from_flags(flags)
+    pub fn load(flags: Flags) -> Result<Self> {
+        Self::from_flags(Flags { lake: flags.lake.with_listed_variables(), ..flags })
+    }
+
+    /// Takes only the catalogs and the limits from the config file, and listens nowhere.
+    pub fn load_without_server(lake: LakeFlags) -> Result<Self> {
+        let file = lake.read_file()?.without_server();
+        Ok(Self {
+            listen: None,
+            ..Self::merge(Flags { lake: lake.with_listed_variables(), ..Flags::default() }, file)?
+        })
     }
 
     /// Builds the settings from `flags` and the config file that they name, without reading any `LAKEMEND_*` variable.
     pub fn from_flags(flags: Flags) -> Result<Self> {
-        let mut file = flags.config.as_deref().map(file::File::read).transpose()?.unwrap_or_default();
-        let data_dir = flags.data_dir.or(file.data_dir).unwrap_or_else(|| "lakemend-data".into());
+        let file = flags.lake.read_file()?;
+        Self::merge(flags, file)
+    }
+
+    fn merge(flags: Flags, mut file: file::File) -> Result<Self> {
+        let data_dir = flags.lake.data_dir.or(file.data_dir).unwrap_or_else(|| "lakemend-data".into());
         let data_dir =
             std::path::absolute(&data_dir).map_err(|error| err!(Invalid, "--data-dir is not a path: {error}"))?;
-        let default_catalog = flags.catalog_name.or(file.catalog_name).unwrap_or_else(|| "paimon".to_owned());
+        let default_catalog = flags.lake.catalog_name.or(file.catalog_name).unwrap_or_else(|| "paimon".to_owned());
 
         let options = file.catalog_options.entry(default_catalog.clone()).or_default();
         options.extend(file.default_options);
-        options.extend(parse_options(&flags.options)?);
+        options.extend(parse_options(&flags.lake.options)?);
         let catalogs = catalogs(file.catalog_options, &data_dir)?;
 
-        let mut roots = if flags.allow_root.is_empty() { file.allow_root } else { flags.allow_root };
+        let mut roots = if flags.lake.allow_root.is_empty() { file.allow_root } else { flags.lake.allow_root };
         if roots.is_empty() {
             // A REST catalog's warehouse is a name and not a location, so it cannot be a root.
             let with_own_warehouse = catalogs.values().filter(|catalog| catalog.kind.warehouse != Warehouse::Name);
@@ -86,7 +96,7 @@ impl Settings {
         };
         let optional = |flag: &str, text: Option<String>| text.map(|text| address(flag, &text)).transpose();
         let settings = Self {
-            listen: address("--listen", flags.listen.or(file.listen).as_deref().unwrap_or("127.0.0.1:50051"))?,
+            listen: Some(address("--listen", flags.listen.or(file.listen).as_deref().unwrap_or("127.0.0.1:50051"))?),
             data_dir,
             default_catalog,
             catalogs,
@@ -122,14 +132,14 @@ impl Settings {
                     "the password_hash of the user {name} is not an Argon2id hash. Make one with `lakemend hash-password`."
                 );
             }
-            if token_hash.as_ref().is_some_and(|hash| !auth::is_token_hash(hash) || !tokens.insert(hash)) {
+            if token_hash.iter().any(|hash| !auth::is_token_hash(hash) || !tokens.insert(hash)) {
                 bail!(
                     Invalid,
                     "the token_hash of the user {name} is malformed, or another's. Make one with `lakemend new-token`."
                 );
             }
             let is_scheduled = self.schedules.iter().any(|schedule| schedule.user.as_ref() == Some(name));
-            if password_hash.is_none() && token_hash.is_none() && !is_scheduled {
+            if password_hash.is_none() && token_hash.is_empty() && !is_scheduled {
                 bail!(Invalid, "the user {name} needs a password_hash or a token_hash");
             }
         }
@@ -154,8 +164,8 @@ impl Settings {
         if self.users.is_empty() && self.oidc.is_none() && !allow_anonymous {
             needs.push("users ([[users]] in --config, or waive them with --allow-anonymous)");
         }
-        if is_exposed(&self.listen) && !needs.is_empty() {
-            bail!(Invalid, "{} is not loopback, so it needs {}", self.listen, needs.join(" and "));
+        if let Some(address) = self.listen.filter(|address| is_exposed(address) && !needs.is_empty()) {
+            bail!(Invalid, "{address} is not loopback, so it needs {}", needs.join(" and "));
         }
         Ok(())
     }

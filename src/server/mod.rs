@@ -2,6 +2,7 @@
 
 mod catalogs;
 mod data_dir;
+mod grpc;
 mod monitor;
 mod schedules;
 mod tls;
@@ -11,12 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::middleware::map_response;
 use data_dir::DataDir;
-use futures::stream;
+use grpc::Incoming;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use schedules::Scheduler;
 use tls::Tls;
 pub use tls::read_pem;
+use tokio::io::DuplexStream;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
@@ -29,7 +31,7 @@ use crate::catalog::Environment;
 use crate::config::Settings;
 use crate::embedded;
 use crate::error::{Error, Result, err};
-use crate::flight::{self, FlightSqlService, Gateway};
+use crate::flight::{FlightSqlService, Gateway};
 use crate::history::SqliteHistory;
 use crate::history::writes::SqliteWriteStore;
 use crate::sql::Engine;
@@ -38,6 +40,7 @@ use crate::table::Lake;
 use crate::table::commit::{self, WriteJournal};
 
 const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
+const IN_PROCESS_BUFFER_BYTES: usize = 1 << 20;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const TABLE_CHECK_INTERVAL: Duration = Duration::from_secs(600);
 const RECOVERY_INTERVAL: Duration = Duration::from_secs(30);
@@ -59,7 +62,11 @@ pub struct Server {
     pub url: String,
     /// The name and the URL of each listener other than Flight SQL.
     pub others: Vec<(&'static str, String)>,
+    /// The client's end of the only connection, if the server has no address.
+    pub connection: Option<DuplexStream>,
     engine: Arc<Engine>,
+    authenticator: Arc<Authenticator>,
+    scheduler: Scheduler,
     databases: Vec<Database>,
     health: HealthReporter,
     closing: CancellationToken,
@@ -100,7 +107,7 @@ impl ServerBuilder {
         let (users, oidc) = (&settings.users, settings.oidc.clone());
         let authenticator =
             Arc::new(Authenticator::new(users, oidc, limits.login_lifetime, limits.sessions, environment.http()));
-        let schedules = schedules::check(&settings, &authenticator)?;
+        let schedules = schedules::check(&settings, &authenticator.users())?;
         let tls = settings.tls.as_ref().map(|files| Tls::load(files, b"h2")).transpose()?;
         Ok(Self { settings, environment, authenticator, schedules, tls })
     }
@@ -108,7 +115,17 @@ impl ServerBuilder {
     pub async fn start(self) -> Result<Server> {
         let Self { settings, environment, authenticator, schedules, tls } = self;
         raise_open_file_limit();
-        let (listener, address) = bind("--listen", settings.listen).await?;
+        let (incoming, url, connection) = if let Some(address) = settings.listen {
+            match (bind("--listen", address).await?, tls) {
+                ((listener, address), Some(tls)) => {
+                    (Incoming::Tls(listener, tls), format!("grpc+tls://{address}"), None)
+                }
+                ((listener, address), None) => (Incoming::Plain(listener), format!("grpc://{address}"), None),
+            }
+        } else {
+            let (ours, theirs) = tokio::io::duplex(IN_PROCESS_BUFFER_BYTES);
+            (Incoming::InProcess(ours), "this process".to_owned(), Some(theirs))
+        };
         let data_dir = DataDir::open(&settings.data_dir)?;
         let writes = Arc::new(SqliteWriteStore::open(&data_dir.path)?);
         let (lake, embedded) =
@@ -137,7 +154,7 @@ impl ServerBuilder {
             let tokens: Arc<dyn Tokens> = if authenticator.is_open() {
                 Arc::new(SingleToken::new(&data_dir.catalog_token()?))
             } else {
-                authenticator
+                authenticator.clone()
             };
             let (name, embedded) =
                 embedded.ok_or_else(|| err!(Invalid, "--catalog-listen needs an embedded catalog"))?;
@@ -146,21 +163,22 @@ impl ServerBuilder {
         }
         background.spawn(sweep(Arc::clone(&gateway), Arc::clone(&engine)));
         background.spawn(forget_dropped_tables(Arc::clone(&engine), embedded_name));
-        for schedule in schedules.into_iter().filter(|_| settings.run_schedules) {
-            background.spawn(schedule.run_forever(Arc::clone(&engine)));
-        }
+        let mut scheduler = Scheduler::new(Arc::clone(&engine), settings.run_schedules);
+        scheduler.replace(schedules);
 
-        let url = format!("{}://{address}", if tls.is_some() { "grpc+tls" } else { "grpc" });
         let (health, closing) = (HealthReporter::new(), CancellationToken::new());
         health.set_service_status(FLIGHT_SERVICE, ServingStatus::Serving).await;
         let flight = FlightServiceServer::new(FlightSqlService::new(gateway))
             .max_decoding_message_size(settings.limits.message_bytes);
-        let grpc = serve_grpc(flight, &health, listener, tls, closing.clone())?;
+        let grpc = grpc::serve(flight, &health, incoming, closing.clone())?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), url, data_dir = ?data_dir.path, "lakemend is serving");
         Ok(Server {
             url,
             others,
+            connection,
             engine,
+            authenticator,
+            scheduler,
             databases,
             health,
             closing,
@@ -170,48 +188,6 @@ impl ServerBuilder {
             _data_dir: data_dir,
         })
     }
-}
-
-fn serve_grpc(
-    flight: FlightServiceServer<FlightSqlService>,
-    health: &HealthReporter,
-    listener: TcpListener,
-    tls: Option<Tls>,
-    closing: CancellationToken,
-) -> Result<JoinHandle<Result<(), tonic::transport::Error>>> {
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(flight::DESCRIPTOR)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let broken = |error: tonic_reflection::server::Error| err!(Internal, "cannot set up reflection: {error}");
-    let health = tonic_health::server::HealthService::from_health_reporter(health.clone());
-    let router = tonic::transport::Server::builder()
-        // Keepalive pings detect clients that have vanished, so that their queries stop.
-        .http2_keepalive_interval(Some(Duration::from_secs(60)))
-        .add_routes(
-            tonic::service::Routes::new(flight)
-                .into_axum_router()
-                .layer(map_response(flight::explain_size_limit))
-                .into(),
-        )
-        .add_service(tonic_health::pb::health_server::HealthServer::new(health))
-        .add_service(reflection().build_v1().map_err(broken)?)
-        .add_service(reflection().build_v1alpha().map_err(broken)?);
-    let closing = closing.cancelled_owned();
-    let Some(tls) = tls else {
-        // axum's accept pauses after an error. tonic's own would spin while the process has no file descriptor left.
-        let incoming = stream::unfold(listener, |mut listener| async move {
-            let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-            let _ = stream.set_nodelay(true);
-            Some((Ok::<_, std::io::Error>(stream), listener))
-        });
-        return Ok(tokio::spawn(router.serve_with_incoming_shutdown(incoming, closing)));
-    };
-    let incoming = stream::unfold(tls.accept(listener).connections, |mut connections| async move {
-        connections.recv().await.map(|(stream, _)| (Ok::<_, std::io::Error>(stream), connections))
-    });
-    Ok(tokio::spawn(router.serve_with_incoming_shutdown(incoming, closing)))
 }
 
 async fn serve_catalog(
@@ -271,6 +247,15 @@ async fn sweep(gateway: Arc<Gateway>, engine: Arc<Engine>) {
 }
 
 impl Server {
+    /// Takes the users and the schedules from new settings. If it fails, nothing has changed.
+    pub fn reload(&mut self, settings: &Settings) -> Result<()> {
+        let users = self.authenticator.plan_users(&settings.users)?;
+        let schedules = schedules::check(settings, &users)?;
+        self.authenticator.replace_users(users);
+        self.scheduler.replace(schedules);
+        Ok(())
+    }
+
     /// Stops new work, and lets runs finish within the shutdown time-out.
     pub async fn shut_down(mut self) {
         for service in ["", FLIGHT_SERVICE] {
@@ -281,6 +266,7 @@ impl Server {
         }
         self.closing.cancel();
         let _ = tokio::time::timeout(FETCH_GRACE_PERIOD * 2, self.grpc).await;
+        drop(self.scheduler);
         self.background.shutdown().await;
         for database in &self.databases {
             if let Err(error) = database.settle().await {

@@ -3,7 +3,7 @@
 //! The next time is computed after a run has ended, so the runs of one schedule never overlap. Times that pass during a
 //! run, or while the server is down, are skipped.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +11,13 @@ use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 use croner::Cron;
 use futures::TryStreamExt;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use crate::auth::{Authenticator, Caller};
+use crate::auth::{Caller, Users};
 use crate::config::{Schedule, Settings};
 use crate::error::{Result, bail, err};
-use crate::sql::{Context, Engine, Parsed, parse};
+use crate::sql::{Context, Engine, Parsed, ScheduleStatus, parse};
 use crate::table::Principal;
 
 /// No sleep is longer than this, because the wall clock may jump, as it does after a suspend.
@@ -23,13 +25,14 @@ const MAX_SLEEP: Duration = Duration::from_secs(30);
 
 pub struct Scheduled {
     name: String,
+    cron_text: String,
     cron: Cron,
     zone: Tz,
     caller: Arc<Caller>,
     parsed: Arc<Parsed>,
 }
 
-pub fn check(settings: &Settings, authenticator: &Authenticator) -> Result<Vec<Scheduled>> {
+pub fn check(settings: &Settings, users: &Users) -> Result<Vec<Scheduled>> {
     let mut names = HashSet::new();
     let mut check_one = |schedule: &Schedule| {
         let Schedule { name, cron, timezone, user, sql } = schedule;
@@ -39,6 +42,7 @@ pub fn check(settings: &Settings, authenticator: &Authenticator) -> Result<Vec<S
         let zone = timezone.as_deref().unwrap_or("UTC");
         let scheduled = Scheduled {
             name: name.clone(),
+            cron_text: cron.clone(),
             cron: cron.parse().map_err(|error| {
                 err!(Invalid, "cron '{cron}' is not valid ({error}). Write five fields, such as \"0 2 * * *\".")
             })?,
@@ -46,7 +50,7 @@ pub fn check(settings: &Settings, authenticator: &Authenticator) -> Result<Vec<S
                 .into_iter()
                 .find(|known| known.name().eq_ignore_ascii_case(zone))
                 .ok_or_else(|| err!(Invalid, "timezone '{zone}' is unknown. Write one such as Europe/Paris."))?,
-            caller: authenticator.user(user.as_deref()).ok_or_else(|| {
+            caller: users.caller(user.as_deref()).ok_or_else(|| {
                 err!(Invalid, "its user '{}' must be one of the [[users]]", user.as_deref().unwrap_or_default())
             })?,
             parsed: Arc::new(parse(sql, &settings.limits)?),
@@ -63,23 +67,84 @@ pub fn check(settings: &Settings, authenticator: &Authenticator) -> Result<Vec<S
         .collect()
 }
 
+/// Runs one task for each name of a schedule. A task outlives a reload, so that no time is missed or run twice.
+pub struct Scheduler {
+    engine: Arc<Engine>,
+    /// With `--no-schedules`, the schedules are listed and never run.
+    is_enabled: bool,
+    definitions: HashMap<String, watch::Sender<Arc<Scheduled>>>,
+    tasks: JoinSet<()>,
+}
+
+impl Scheduler {
+    pub fn new(engine: Arc<Engine>, is_enabled: bool) -> Self {
+        Self { engine, is_enabled, definitions: HashMap::new(), tasks: JoinSet::new() }
+    }
+
+    /// Replaces the schedules. A run that has begun goes on as it was defined.
+    pub fn replace(&mut self, schedules: Vec<Scheduled>) {
+        while self.tasks.try_join_next().is_some() {}
+        let (mut old, mut statuses) = (std::mem::take(&mut self.definitions), self.engine.schedules.lock());
+        statuses.retain(|name, _| schedules.iter().any(|schedule| schedule.name == *name));
+        for schedule in schedules.into_iter().map(Arc::new) {
+            let status = statuses.entry(schedule.name.clone()).or_default();
+            *status = ScheduleStatus {
+                cron: schedule.cron_text.clone(),
+                timezone: schedule.zone.name().to_owned(),
+                user_name: schedule.caller.name.clone(),
+                user_id: schedule.caller.id.clone(),
+                sql: schedule.parsed.text.clone(),
+                next_run: schedule.next_after(Utc::now()).filter(|_| self.is_enabled),
+                ..*status
+            };
+            if !self.is_enabled {
+                continue;
+            }
+            let definition = old.remove(&schedule.name).unwrap_or_else(|| {
+                let (sender, receiver) = watch::channel(Arc::clone(&schedule));
+                self.tasks.spawn(run_until_removed(receiver, Arc::clone(&self.engine)));
+                sender
+            });
+            self.definitions.insert(schedule.name.clone(), definition.clone());
+            definition.send_replace(schedule);
+        }
+    }
+}
+
+async fn run_until_removed(mut definition: watch::Receiver<Arc<Scheduled>>, engine: Arc<Engine>) {
+    let (mut after, mut schedule) = (Utc::now(), Arc::clone(&definition.borrow()));
+    while definition.has_changed().is_ok() {
+        let earlier = std::mem::replace(&mut schedule, Arc::clone(&definition.borrow_and_update()));
+        // A new cron expression must not run for the times that it would have named earlier.
+        if (&earlier.cron_text, earlier.zone) != (&schedule.cron_text, schedule.zone) {
+            after = after.max(Utc::now());
+        }
+        let update = |change: &dyn Fn(&mut ScheduleStatus)| {
+            engine.schedules.lock().get_mut(&schedule.name).map(change);
+        };
+        let next = schedule.next_after(after);
+        update(&|status| status.next_run = next);
+        let left = next.map_or(Ok(MAX_SLEEP), |next| (next - Utc::now()).to_std());
+        if let Ok(left) = left {
+            let _ = tokio::time::timeout(left.min(MAX_SLEEP), definition.changed()).await;
+            continue;
+        }
+        update(&|status| {
+            (status.next_run, status.last_run, status.last_status) = (None, Some(Utc::now()), Some("running"));
+        });
+        let outcome = schedule.run(&engine).await;
+        update(&|status| status.last_status = Some(if outcome.is_ok() { "succeeded" } else { "failed" }));
+        if let Err(error) = outcome {
+            tracing::warn!(schedule = ?schedule.name, error = ?error.message, "a scheduled statement failed");
+        }
+        after = next.unwrap_or(after).max(Utc::now());
+    }
+}
+
 impl Scheduled {
     fn next_after(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
         let whole_second = chrono::Timelike::with_nanosecond(&now, 0)?;
         Some(self.cron.find_next_occurrence(&whole_second.with_timezone(&self.zone), false).ok()?.to_utc())
-    }
-
-    pub async fn run_forever(self, engine: Arc<Engine>) {
-        let mut due = Utc::now();
-        while let Some(next) = self.next_after(due.max(Utc::now())) {
-            due = next;
-            while let Ok(left) = (due - Utc::now()).to_std() {
-                tokio::time::sleep(left.min(MAX_SLEEP)).await;
-            }
-            if let Err(error) = self.run(&engine).await {
-                tracing::warn!(schedule = ?self.name, error = ?error.message, "a scheduled statement failed");
-            }
-        }
     }
 
     async fn run(&self, engine: &Arc<Engine>) -> Result<()> {

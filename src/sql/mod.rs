@@ -16,6 +16,7 @@ mod parse;
 mod plan;
 mod resolve;
 mod runner;
+mod schedule_table;
 mod session;
 mod show;
 mod statement;
@@ -38,6 +39,7 @@ pub use lanes::{SHORT_TEXT_BYTES, Workload};
 pub use parse::{Parsed, parse};
 pub use plan::Binding;
 pub use runner::{Admission, Runner};
+pub use schedule_table::{ScheduleStatus, ScheduleStatuses};
 pub use session::Session;
 pub use statement::Statement;
 use statement::{AlterPartitions, Ddl};
@@ -62,6 +64,7 @@ const RECORDED_CHARS: usize = 4000;
 pub struct Engine {
     pub lake: Arc<Lake>,
     pub history: SqliteHistory,
+    pub schedules: ScheduleStatuses,
     jobs: Arc<JobManager>,
     pub default_catalog: String,
     pub runner: Runner,
@@ -157,7 +160,16 @@ impl Engine {
             (Runner::new(limits, jobs.tasks.clone()), guards::with_guarded_rules(session.state()));
         guards::suspend_cancelled_tasks();
         guards::guard_functions(&mut template, limits.value_bytes)?;
-        Ok(Self { lake, history, jobs, default_catalog, runner, limits: limits.clone(), template })
+        Ok(Self {
+            lake,
+            history,
+            schedules: Arc::default(),
+            jobs,
+            default_catalog,
+            runner,
+            limits: limits.clone(),
+            template,
+        })
     }
 
     pub fn new_session(&self) -> Session {

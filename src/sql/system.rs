@@ -1,4 +1,4 @@
-//! Exposes the history as the tables `system.repair.runs` and `system.repair.changes`.
+//! Finds the tables of `system.repair`, and exposes the history as `runs` and `changes`.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use futures::StreamExt;
 
+use super::{ScheduleStatuses, schedule_table};
 use crate::auth::Caller;
 use crate::batches::BatchSource;
 use crate::error::err;
@@ -21,18 +22,22 @@ use crate::model::TableName;
 use crate::partitions::report;
 
 pub const DATABASE: &str = "repair";
-pub const TABLES: [&str; 2] = ["changes", "runs"];
+pub const TABLES: [&str; 3] = ["changes", "runs", "schedules"];
 
 pub fn table(
     history: &SqliteHistory,
+    schedules: &ScheduleStatuses,
     caller: &Arc<Caller>,
     name: &TableName,
 ) -> crate::error::Result<Arc<dyn TableProvider>> {
     if name.database != DATABASE || !TABLES.contains(&name.table.as_str()) {
         return Err(err!(
             NotFound,
-            "table system.{name} does not exist. There are system.repair.runs and system.repair.changes."
+            "table system.{name} does not exist. There are system.repair.runs, system.repair.changes and system.repair.schedules."
         ));
+    }
+    if name.table == "schedules" {
+        return schedule_table::table(schedules, caller);
     }
     Ok(Arc::new(HistoryTable { history: history.clone(), caller: Arc::clone(caller), is_runs: name.table == "runs" }))
 }

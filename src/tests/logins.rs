@@ -21,8 +21,10 @@ fn authenticator(password_hash: Option<String>, login_lifetime: Duration) -> Aut
         tables: None,
         max_drops: None,
     };
-    let users =
-        [user("analyst", Role::Reader, password_hash, None), user("etl", Role::Admin, None, Some(hash_token("key")))];
+    let users = [
+        user("analyst", Role::Reader, password_hash, Vec::new()),
+        user("etl", Role::Admin, None, vec![hash_token("key")]),
+    ];
     Authenticator::new(&users, None, login_lifetime, 10, environment().http())
 }
 
