@@ -62,19 +62,20 @@ impl Completer for SqlCompleter {
     type Candidate = String;
 
     fn complete(&self, line: &str, cursor: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<String>)> {
-        let before = line[..cursor].trim_end_matches(|c: char| c.is_alphanumeric() || matches!(c, '_' | '.'));
-        let word = line[before.len()..cursor].to_lowercase();
+        let before =
+            line[..cursor].trim_end_matches(|c: char| c.is_alphanumeric() || matches!(c, '_' | '.' | '"' | '-'));
+        let (word, plain) = (&line[before.len()..cursor], |text: &str| text.replace('"', "").to_lowercase());
         let earlier = [&self.earlier_lines, before].concat().to_ascii_uppercase();
         let mut candidates = match earlier.split_whitespace().rev().take(2).collect::<Vec<_>>()[..] {
             ["USE" | "DATABASE", ..] | ["FROM" | "IN", "TABLES"] => self.databases(),
             ["TABLE" | "FROM" | "JOIN" | "INTO" | "DESCRIBE", ..] | ["PARTITIONS" | "TBLPROPERTIES", "SHOW"] => {
-                self.tables(&word)
+                self.tables(word)
             }
             ["CALL", ..] => PROCEDURES.map(str::to_owned).to_vec(),
             _ if word.is_empty() => Vec::new(),
             _ => KEYWORDS.split(' ').map(str::to_owned).collect(),
         };
-        candidates.retain(|candidate| candidate.replace('"', "").to_lowercase().starts_with(&word));
+        candidates.retain(|candidate| plain(candidate).starts_with(&plain(word)));
         Ok((before.len(), candidates))
     }
 }

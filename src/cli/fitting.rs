@@ -4,8 +4,10 @@ use comfy_table::{ContentArrangement, Table};
 
 /// The borders of Arrow's tables, which piped output has too.
 const BORDERS: &str = "||--+-++|    ++++++";
-/// A table whose columns would get less room than this on average is drawn as one record after another.
-const MIN_COLUMN_WIDTH: usize = 12;
+/// No column is made narrower than this, so that no number or time is broken. Rows are drawn as records instead.
+const MIN_WRAPPED_WIDTH: u16 = 28;
+/// Longer text is left for the terminal to wrap, because the library takes quadratic time over it.
+const MAX_WRAPPED_BYTES: usize = 2000;
 
 /// A column's name and its cells, with `None` for NULL.
 pub struct TextColumn {
@@ -34,9 +36,10 @@ fn table_of(columns: &[TextColumn]) -> Table {
     table
 }
 
-fn fits(table: &Table, width: u16) -> bool {
-    let widths = table.column_max_content_widths();
-    widths.iter().map(|content| usize::from(*content) + " | ".len()).sum::<usize>() < usize::from(width)
+/// Returns whether the table fits, if each column is wrapped at `limit`.
+fn fits(table: &Table, limit: u16, width: u16) -> bool {
+    let widths = table.column_max_content_widths().into_iter();
+    widths.map(|content| usize::from(content.min(limit)) + " | ".len()).sum::<usize>() < usize::from(width)
 }
 
 fn wrapped(mut table: Table, width: u16) -> String {
@@ -45,7 +48,10 @@ fn wrapped(mut table: Table, width: u16) -> String {
 
 /// Draws a line for each pair of a name and a value.
 fn record<'a>(fields: impl Iterator<Item = [&'a str; 2]>, width: u16) -> String {
-    let mut table = Table::new();
+    let (fields, mut table) = (fields.collect::<Vec<_>>(), Table::new());
+    if fields.iter().any(|[_, value]| value.len() > MAX_WRAPPED_BYTES) {
+        return fields.iter().map(|[name, value]| format!(" {name}  {value}")).collect::<Vec<_>>().join("\n");
+    }
     table.load_preset(comfy_table::presets::NOTHING).add_rows(fields);
     wrapped(table, width)
 }
@@ -53,7 +59,7 @@ fn record<'a>(fields: impl Iterator<Item = [&'a str; 2]>, width: u16) -> String 
 /// If the table is too wide, its constant columns are given once above it, and its empty ones are only named.
 pub fn draw(columns: Vec<TextColumn>, width: u16) -> String {
     let (rows, whole) = (columns[0].cells.len(), table_of(&columns));
-    if fits(&whole, width) {
+    if fits(&whole, u16::MAX, width) {
         return whole.to_string();
     }
     let (mut folded, mut shown): (Vec<_>, Vec<_>) = columns.into_iter().partition(TextColumn::is_constant);
@@ -69,7 +75,9 @@ pub fn draw(columns: Vec<TextColumn>, width: u16) -> String {
     let mut parts: Vec<String> = (!folded.is_empty()).then(|| record(above, width)).into_iter().collect();
     if !shown.is_empty() {
         let table = table_of(&shown);
-        if fits(&table, width) || shown.len() * MIN_COLUMN_WIDTH <= usize::from(width) {
+        let has_long_text =
+            shown.iter().flat_map(|it| it.cells.iter().flatten()).any(|it| it.len() > MAX_WRAPPED_BYTES);
+        if !has_long_text && fits(&table, MIN_WRAPPED_WIDTH, width) {
             parts.push(wrapped(table, width));
         } else {
             let of_row = |row: usize| record(shown.iter().map(|it| [it.name.as_str(), it.text(row)]), width);

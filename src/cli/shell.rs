@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::builder::BoolishValueParser;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use indicatif::ProgressBar;
 use serde_json::json;
+use tokio::signal::unix::SignalKind;
 
 use super::client::Client;
 use super::output::{Format, Printer, json_line};
 use super::progress::{show_progress, summary};
+use super::serve::listen;
 use super::{Failure, print_stderr, prompt, script};
 use crate::error::Error;
 use crate::progress::ProgressReport;
@@ -117,11 +119,16 @@ impl Shell {
         if let (Some(name), true) = (name, pieces.is_empty()) {
             self.remark(&format!("{name} holds no statement"), None);
         }
+        // A statement that ends before its cancel is sent must still be the last.
+        let mut interrupts = listen(SignalKind::interrupt())?;
         for piece in pieces {
             let place = name
                 .map(|name| format!("{}, line {}: ", if name == "-" { "standard input" } else { name }, piece.line));
             let locate =
                 |failure: Failure| Failure { message: place.unwrap_or_default() + &failure.message, ..failure };
+            if interrupts.recv().now_or_never().is_some() {
+                return Err(locate(Failure::failed("stopped by Ctrl-C before this statement")));
+            }
             self.execute(piece.text).await.map_err(locate)?;
         }
         Ok(())

@@ -132,7 +132,7 @@ impl Settings {
                     "the password_hash of the user {name} is not an Argon2id hash. Make one with `lakemend hash-password`."
                 );
             }
-            if token_hash.iter().any(|hash| !auth::is_token_hash(hash) || !tokens.insert(hash)) {
+            if token_hash.iter().any(|hash| !auth::is_token_hash(hash) || !tokens.insert(hash.to_ascii_lowercase())) {
                 bail!(
                     Invalid,
                     "the token_hash of the user {name} is malformed, or another's. Make one with `lakemend new-token`."

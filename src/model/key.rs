@@ -1,5 +1,6 @@
 //! Describes a partition column, and parses its values as readers do.
 
+use bigdecimal::BigDecimal;
 use chrono::NaiveDate;
 use datafusion::arrow::datatypes::{DataType, Date32Type};
 use datafusion::common::ScalarValue;
@@ -69,8 +70,14 @@ impl PartitionKey {
 
     /// Returns whether [`Self::parse`] may round the text, because it is finer than the column's type.
     pub fn may_round(&self, text: &str) -> bool {
+        let differs =
+            |parsed: Option<String>| parsed.is_some_and(|it| it.parse::<BigDecimal>().ok() != text.parse().ok());
         let digits = match self.column_type {
-            ColumnType::Decimal { .. } if text.contains(['e', 'E']) => return true,
+            ColumnType::Decimal { .. } | ColumnType::Float | ColumnType::Double if text.contains(['e', 'E']) => {
+                return true;
+            }
+            ColumnType::Float => return differs(text.parse::<f32>().ok().map(|it| it.to_string())),
+            ColumnType::Double => return differs(text.parse::<f64>().ok().map(|it| it.to_string())),
             ColumnType::Decimal { scale, .. } => u64::from(scale),
             ColumnType::Timestamp(digits) | ColumnType::TimestampTz(digits) => u64::from(digits),
             _ => return false,

@@ -1,5 +1,6 @@
 //! Decides which partitions a table's `repair.retain` has expired.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::Dialect;
@@ -63,6 +64,18 @@ impl Retention {
 /// every partition would be older than that.
 fn check_numbers(predicate: &logical::Expr, schema: &DFSchema) -> Result<()> {
     predicate.apply(|expr| {
+        let converted = match expr {
+            logical::Expr::Cast(logical::Cast { expr: from, .. }) | logical::Expr::TryCast(logical::TryCast { expr: from, .. }) => Some(&**from),
+            logical::Expr::ScalarFunction(call) if call.name() == "to_date" => call.args.first(),
+            _ => None,
+        };
+        if let Some(from) = converted {
+            let types = [from.get_type(schema)?, expr.get_type(schema)?];
+            if types.iter().any(DataType::is_numeric) && types.iter().any(|it| matches!(it, DataType::Date32 | DataType::Date64)) {
+                let remedy = "Write the date in quotes, as in '2026-06-01'.";
+                return Err(err!(Invalid, "it converts between a date and a number, which counts days since 1970. {remedy}").into());
+            }
+        }
         let compared: Vec<&logical::Expr> = match expr {
             logical::Expr::BinaryExpr(it)
                 if !it.op.is_numerical_operators() && it.op != logical::Operator::StringConcat =>
@@ -84,7 +97,7 @@ fn check_numbers(predicate: &logical::Expr, schema: &DFSchema) -> Result<()> {
         match other.filter(|_| has_number) {
             Some(other) => Err(err!(
                 Invalid,
-                "it compares {} with a number. Put the value in quotes, as in '2026-06-01', or use CAST.",
+                "it compares {} with a number. Write the value in quotes, as the partitions spell it, such as '2026-06-01'.",
                 other.human_display()
             )
             .into()),

@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use chrono_tz::Tz;
 use croner::Cron;
 use futures::TryStreamExt;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 
 use crate::auth::{Caller, Users};
@@ -73,17 +73,20 @@ pub struct Scheduler {
     /// With `--no-schedules`, the schedules are listed and never run.
     is_enabled: bool,
     definitions: HashMap<String, watch::Sender<Arc<Scheduled>>>,
+    /// A task holds its name's lock, because a removed schedule may be added again while its last run goes on.
+    locks: HashMap<String, Arc<Mutex<()>>>,
     tasks: JoinSet<()>,
 }
 
 impl Scheduler {
     pub fn new(engine: Arc<Engine>, is_enabled: bool) -> Self {
-        Self { engine, is_enabled, definitions: HashMap::new(), tasks: JoinSet::new() }
+        Self { engine, is_enabled, definitions: HashMap::new(), locks: HashMap::new(), tasks: JoinSet::new() }
     }
 
     /// Replaces the schedules. A run that has begun goes on as it was defined.
     pub fn replace(&mut self, schedules: Vec<Scheduled>) {
         while self.tasks.try_join_next().is_some() {}
+        self.locks.retain(|_, lock| Arc::strong_count(lock) > 1);
         let (mut old, mut statuses) = (std::mem::take(&mut self.definitions), self.engine.schedules.lock());
         statuses.retain(|name, _| schedules.iter().any(|schedule| schedule.name == *name));
         for schedule in schedules.into_iter().map(Arc::new) {
@@ -102,7 +105,8 @@ impl Scheduler {
             }
             let definition = old.remove(&schedule.name).unwrap_or_else(|| {
                 let (sender, receiver) = watch::channel(Arc::clone(&schedule));
-                self.tasks.spawn(run_until_removed(receiver, Arc::clone(&self.engine)));
+                let lock = Arc::clone(self.locks.entry(schedule.name.clone()).or_default());
+                self.tasks.spawn(run_until_removed(receiver, lock, Arc::clone(&self.engine)));
                 sender
             });
             self.definitions.insert(schedule.name.clone(), definition.clone());
@@ -111,7 +115,8 @@ impl Scheduler {
     }
 }
 
-async fn run_until_removed(mut definition: watch::Receiver<Arc<Scheduled>>, engine: Arc<Engine>) {
+async fn run_until_removed(mut definition: watch::Receiver<Arc<Scheduled>>, lock: Arc<Mutex<()>>, engine: Arc<Engine>) {
+    let _only_task = lock.lock().await;
     let (mut after, mut schedule) = (Utc::now(), Arc::clone(&definition.borrow()));
     while definition.has_changed().is_ok() {
         let earlier = std::mem::replace(&mut schedule, Arc::clone(&definition.borrow_and_update()));

@@ -6,8 +6,8 @@ use super::{Context, Engine};
 use crate::catalog::paimon::{BUCKETS_OPTION, SERDE_OPTION, file_format, normalize_format_options};
 use crate::error::{Kind, Result, bail};
 use crate::model::{
-    Column, Conventions, FORMAT_OPTION, KEEP_PATHS_OPTION, Location, Options, Partition, PartitionFilterHint, PathKind,
-    RelativeLocation, TEMPLATE_OPTION, TableChange, TablePath,
+    Column, Conventions, DirectoryKind, FORMAT_OPTION, KEEP_PATHS_OPTION, Layout, Location, Options, Partition,
+    PartitionFilterHint, PathKind, RelativeLocation, TEMPLATE_OPTION, TableChange, TablePath,
 };
 use crate::table::locations::{LocationRules, spelled_for_hive};
 use crate::table::{Table, TableAction};
@@ -33,7 +33,7 @@ impl Engine {
                 let options = as_stored(&table, self.checked_options(catalog, given, rules).await?)?;
                 self.check_options_after(&table, |all| all.extend(options.clone()), context)?;
                 if options.contains_key(TEMPLATE_OPTION) {
-                    check_registered_depths(&table, &options).await?;
+                    check_registered_paths(&table, |all| all.extend(options.clone())).await?;
                 }
                 TableChange::SetOptions(options.into_iter().collect())
             }
@@ -49,6 +49,9 @@ impl Engine {
                 // A property that another tool has made invalid must stay removable, whatever else is wrong.
                 if keys.iter().any(|key| key == KEEP_PATHS_OPTION) {
                     self.check_options_after(&table, |all| all.retain(|key, _| !keys.contains(key)), context)?;
+                }
+                if keys.iter().any(|key| key == TEMPLATE_OPTION) {
+                    check_registered_paths(&table, |all| all.retain(|key, _| !keys.contains(key))).await?;
                 }
                 TableChange::UnsetOptions(keys.clone())
             }
@@ -83,27 +86,36 @@ impl Engine {
     }
 }
 
-/// Refuses a template that would split or join registered partitions. A repair with a `WHERE` does not see those that
-/// are out of its scope, and would register their files again.
-async fn check_registered_depths(table: &Table, options: &Options) -> Result<()> {
+/// Returns whether a repair would take a path below the root, or directories in it, for other partitions than `name`.
+fn gives_other_values(layout: &Layout, path: &str, name: &str) -> bool {
+    let levels: Vec<&str> = path.split('/').take(layout.depth()).collect();
+    let directory = levels.join("/");
+    let is_usable = match &layout.template {
+        Some(template) => matches!(layout.classify_path(template, &directory), PathKind::Usable(_)),
+        None => {
+            levels.iter().enumerate().all(|(at, level)| matches!(layout.classify(at, level), DirectoryKind::Usable(_)))
+        }
+    };
+    !path.is_empty() && is_usable && layout.name_of_path(&directory) != name
+}
+
+/// Refuses a change of the template that would give a registered partition's files other values. A repair with a `WHERE`
+/// does not see the partitions outside its scope, and would register those files again.
+async fn check_registered_paths(table: &Table, change: impl FnOnce(&mut Options)) -> Result<()> {
     let mut info = table.info.clone();
-    info.schema.options.extend(options.clone());
+    change(&mut info.schema.options);
     if table.catalog.locations.is_some() {
         info.conventions = Conventions::of_embedded(&info.schema.options);
     }
-    let (layout, root) = (info.templated_layout()?, Location::parse(&info.location)?);
-    let Some(template) = &layout.template else { return Ok(()) };
+    // No partition can be dropped while the template is invalid, so a refusal would leave no way out.
+    let (Ok(old), Ok(new)) = (table.info.templated_layout(), info.templated_layout()) else { return Ok(()) };
+    let root = Location::parse(&info.location)?;
     let check = |partition: &Partition| {
         let RelativeLocation::Inside(path) = root.relative(&info.location_of(partition)) else { return Ok(()) };
-        let directory = path.split('/').take(layout.depth()).collect::<Vec<_>>().join("/");
-        if !path.is_empty()
-            && path.split('/').count() != layout.depth()
-            && matches!(layout.classify_path(template, &directory), PathKind::Usable(_))
-            && layout.name_of_path(&directory) != partition.name
-        {
+        if gives_other_values(&new, &path, &partition.name) && !gives_other_values(&old, &path, &partition.name) {
             bail!(
                 Refused,
-                "the partition {} is at {}, whose files this template would register again under other values. Drop \
+                "the partition {} is at {}, whose files a repair would then register again under other values. Drop \
                  such partitions first, which deletes no file, and repair the table afterwards.",
                 printable(&partition.name),
                 printable(&path)

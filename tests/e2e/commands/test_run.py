@@ -91,3 +91,13 @@ def test_sigterm_stops_a_run_between_batches_and_records_it(tmp_path, mocks):
     added = len(mocks.state()["registered"])
     assert added < 12_000
     assert rows(*given, "SELECT status, added FROM system.repair.runs") == [{"status": "cancelled", "added": added}]
+
+
+def test_ctrl_c_ends_a_script_of_quick_statements(tmp_path):
+    (tmp_path / "script.sql").write_text("".join(f"CREATE DATABASE d{n}; SELECT {n};" for n in range(2000)))
+    command = [binary(), "run", *flags(tmp_path), "-f", tmp_path / "script.sql"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        process.stdout.read()
+    assert process.returncode == 1 and len(rows(*flags(tmp_path), "SHOW DATABASES")) < 1000

@@ -46,6 +46,12 @@ def test_many_columns_are_shown_as_records(server):
     assert re.findall(r"column_(\d+) +(\d+)", text) == [(str(n), str(n * 100 + r)) for r in (0, 1) for n in range(20)]
 
 
+def test_no_number_is_broken_and_very_long_text_is_left_whole(server):
+    numbers = ", ".join(f"value + {10**18 * n} AS n{n}" for n in range(1, 5))
+    assert len(re.findall(r"\d{19}", shown(server, f"SELECT {numbers} FROM range(2)"))) == 8
+    assert "x" * 70_000 + "1" in shown(server, "SELECT repeat('x', 70000) || value AS a FROM range(2)")
+
+
 @pytest.mark.parametrize("rows", [0, 1, 2])
 def test_rows_that_are_all_alike_still_show_how_many_they_are(server, rows):
     text = shown(server, f"SELECT 'first' AS {'a' * 50}, 'second' AS {'b' * 50} FROM range({rows})")
@@ -71,6 +77,7 @@ def test_the_prompt_helps_and_completes(server, tmp_path):
             ("help\r", "preview a repair"),
             ("sel\t 41 + count(*) AS n fro\t we\tvi\t;\r", "| 41 |"),
             ("describe cl\t;\r", "| id "),
+            ('select 43 + count(*) from "default"."Cl\t;\r', "| 43 "),
             ("use w\t;\r", "done in"),
             ("select 42 + count(*) from v\t;\r", "| 42 "),
         ]:

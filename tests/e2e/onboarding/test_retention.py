@@ -63,6 +63,9 @@ def test_a_doubtful_retention_is_refused_when_it_is_set(db):
         ("repair.retain", "dt >= 20260601", "compares dt with a number"),
         ("repair.retain", "n > 1 AND k BETWEEN 7 AND 10", "compares k with a number"),
         ("repair.retain", "dt IN (1, 2)", "compares dt with a number"),
+        ("repair.retain", "CAST(dt AS INT) >= 20260601", "days since 1970"),
+        ("repair.retain", "dt >= TRY_CAST(20260601 AS DATE)", "days since 1970"),
+        ("repair.retain", "dt >= to_date(20260601)", "days since 1970"),
         ("repair.retain", "count(dt) > 1", "Leave out aggregates"),
         ("repair.retain", "n IN (SELECT 1)", "Leave out aggregates"),
         ("Repair.Retain", "n > 1", "unknown table option"),
@@ -80,6 +83,15 @@ def test_a_value_is_not_rounded_to_the_keys_type(db):
     assert "another spelling" not in db.server.error(f"ALTER TABLE {table.name} DROP PARTITION (p = 1.25)")
     alter(table, "DROP PARTITION (p <= 1.20)")
     assert table.registered() == ["1.3/2026-01-01 00:00:00"]
+
+
+@on_catalogs("glue")
+def test_a_value_is_not_rounded_to_a_float(db):
+    table = db.table(keys={"k": "float"})
+    table.write_and_register("k=0.1", "k=16777216")
+    assert "would be rounded" in db.server.error(f"ALTER TABLE {table.name} DROP PARTITION (k >= 16777217)")
+    alter(table, "DROP PARTITION (k <= 0.10)")
+    assert table.registered() == ["16777216"]
 
 
 @on_all

@@ -58,8 +58,9 @@ def set_template(table, template):
 
 
 @on_all
-@pytest.mark.parametrize(("old", "new"), [("${dt:%Y/%m}", "${dt:%Y/%m/%d}"), ("${dt:%Y/%m/%d}", "${dt:%Y/%m}")])
-def test_a_finer_or_coarser_template_never_shows_a_row_twice(db, old, new):
+@pytest.mark.parametrize(("old", "new"), [("%Y/%m", "%Y/%m/%d"), ("%Y/%m/%d", "%Y/%m"), ("%Y/%d/%m", "%Y/%m/%d")])
+def test_a_changed_template_never_shows_a_row_twice(db, old, new):
+    old, new = (f"${{dt:{form}}}" for form in (old, new))
     table = db.table(parameters={"repair.path-template": old})
     table.write("2026/01/02")
     table.repair()
@@ -70,6 +71,18 @@ def test_a_finer_or_coarser_template_never_shows_a_row_twice(db, old, new):
     assert len(table.changes()) == 1
     assert [row["reason"] for row in table.undo([dropping])] == ["changed_since"]
     assert table.notes() == ["2026/01/02"]
+
+
+@on_all
+def test_a_template_is_unset_only_if_no_row_would_show_twice(db):
+    joined, apart = db.table("joined", parameters={"repair.path-template": "dt=${dt:%Y/%m}"}), db.table(parameters=DAYS)
+    joined.write("dt=2026/01")
+    apart.write("2026/01/02")
+    assert len(joined.changes() + apart.changes()) == 2
+    unset = "ALTER TABLE {} UNSET TBLPROPERTIES ('repair.path-template')"
+    assert "register again" in db.server.error(unset.format(joined.name))
+    db.server.rows(unset.format(apart.name))
+    assert (apart.changes("SYNC PARTITIONS"), apart.notes()) == ([], ["2026/01/02"])
 
 
 @on_catalogs("hive", "glue")

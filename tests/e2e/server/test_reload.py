@@ -76,9 +76,10 @@ def test_a_login_follows_its_users_role_and_ends_with_its_credential(tmp_path, p
         (user("new", "admin") + "role =", "line 5"),
         (user("new", "admin") + schedule("s", user="new", cron="daily"), "cron 'daily'"),
         (user("new", "admin") + schedule("s"), "its user 'admin'"),
+        (user("new", "admin", token_hash=["sha256:" + digits * 32 for digits in ("ab", "AB")]), "or another's"),
         ("", "needs a restart"),
     ],
-    ids=["syntax", "cron", "user", "empty"],
+    ids=["syntax", "cron", "user", "token", "empty"],
 )
 def test_a_bad_file_is_logged_and_changes_nothing(tmp_path, config, cause):
     with serve(tmp_path, config=ADMIN + schedule("kept", cron=YEARLY)) as server:
@@ -111,6 +112,9 @@ def test_a_reload_neither_stops_a_run_nor_lets_another_overlap_it(tmp_path, mock
             ticks = len(admin.runs("schedule = 'clock'"))
             wait_until(lambda: reload(server, config) and len(admin.runs("schedule = 'clock'")) >= ticks + 3)
             assert schedules(admin)["held"]["last_status"] == "running"
+            reload(server, ADMIN)
+            reload(server, config)
+            wait_until(lambda: len(admin.runs("schedule = 'clock'")) >= ticks + 6)
         wait_until(lambda: len(admin.runs("schedule = 'held' AND status = 'succeeded'")) >= 2)
         held, clock = admin.runs("schedule = 'held'"), admin.runs("schedule = 'clock'")
     assert all(earlier["finished_at"] <= later["started_at"] for earlier, later in pairwise(held))
