@@ -69,4 +69,5 @@ def test_what_spark_prints_pastes_and_spark_sees_an_added_column(spark, server, 
     ]
     spark.sql("REFRESH TABLE default.pasted")
     assert spark.sql("SELECT * FROM default.pasted") == [before[0] | {"note": None}]
-    server.rows("DROP TABLE default.pasted")
+    # Spark would keep the old columns in its cache if another client dropped the table.
+    spark.sql("DROP TABLE default.pasted")
