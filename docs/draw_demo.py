@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 
 from support.terminal import terminal
 
-COLUMNS, CHARACTER_WIDTH, LINE_HEIGHT, MARGIN = 120, 7.8, 16, 16
+COLUMNS, CHARACTER_WIDTH, LINE_HEIGHT, MARGIN = 120, 8, 16, 16
 
 
 def colour(line: str) -> str:
@@ -20,11 +20,11 @@ def colour(line: str) -> str:
 def main() -> None:
     with terminal(["demo"], COLUMNS) as screen:
         lines = ["$ lakemend demo", *screen.read().splitlines()]
-    width, height = round(COLUMNS * CHARACTER_WIDTH) + 2 * MARGIN, len(lines) * LINE_HEIGHT + 2 * MARGIN
+    width, height = COLUMNS * CHARACTER_WIDTH + 2 * MARGIN, len(lines) * LINE_HEIGHT + 2 * MARGIN
     # Some viewers collapse plain spaces, and the fixed length keeps the columns aligned in any font.
     texts = [
         f'<text x="{MARGIN}" y="{MARGIN + number * LINE_HEIGHT}" fill="{colour(line)}" '
-        f'textLength="{len(line) * CHARACTER_WIDTH:.1f}">{escape(line).replace(" ", chr(0xA0))}</text>'
+        f'textLength="{len(line) * CHARACTER_WIDTH}">{escape(line).replace(" ", chr(0xA0))}</text>'
         for number, line in enumerate(lines, 1)
         if line
     ]
