@@ -1,7 +1,10 @@
 """The ways to unregister or move a partition that has data: each is asked for, capped, journalled and undoable."""
 
+import pytest
+
 from support.adapters.catalog_apis import on_catalogs
 from support.adapters.catalog_tables import actions
+from support.servers.moto_glue import glue_error
 
 on_all = on_catalogs("embedded", "hive", "glue")
 RETAIN = {"repair.retain": "dt >= '2026-01-03'"}
@@ -146,3 +149,34 @@ def test_a_table_that_moved_takes_its_partitions_along_only_when_asked(t):
     assert t.notes() == ["../old/dt=3", "dt=1", "dt=2"]
     t.undo(rows)
     assert t.notes() == ["../old/dt=1", "../old/dt=2", "../old/dt=3"]
+
+
+@on_catalogs("glue")
+@pytest.mark.parametrize(
+    ("operation", "statement"),
+    [
+        ("BatchDeletePartition", "MSCK REPAIR TABLE {} SYNC PARTITIONS WITH (max_drops = 200)"),
+        ("BatchDeletePartition", "ALTER TABLE {} DROP PARTITION (dt < '9')"),
+        ("BatchUpdatePartition", "MSCK REPAIR TABLE {} WITH (on_elsewhere = 'move', max_drops = 200)"),
+    ],
+    ids=["expiry", "comparison", "move"],
+)
+def test_a_run_that_fails_half_way_keeps_every_file_and_can_be_undone(db, glue, operation, statement):
+    table = db.table(parameters={"repair.retain": "dt >= '9'"} if "SYNC" in statement else {})
+    # Glue takes at most 25 partitions to delete in one call, and 100 to update.
+    for value in range(100, 210 if operation == "BatchUpdatePartition" else 130):
+        table.write(f"dt={value}", f"../old/dt={value}")
+        table.register_at(str(value), table.url(f"../old/dt={value}"))
+    files, locations = db.contents(), table.locations()
+
+    def refuse_all_but_the_first_batch(call):
+        return glue.forward(call) if "['100']" in str(call.body) else glue_error("AccessDeniedException")
+
+    glue.on(operation, refuse_all_but_the_first_batch)
+    db.server.error(statement.format(table.name))
+    glue.reset()
+    run, changed = last_run(table), set(locations.items()) - set(table.locations().items())
+    assert run["status"] == "failed" and 0 < run["expired"] + run["dropped"] + run["moved"] == len(changed)
+    assert len(changed) < len(locations)
+    table.undo([run])
+    assert (db.contents(), table.locations()) == (files, locations)
